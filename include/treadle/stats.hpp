@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace treadle {
+
+/// Totals since the model was loaded, over all its devices. What `load` ran for itself is not counted.
+struct Stats {
+  /// Requests that ended, in any way. Each part of a split request counts as one.
+  std::uint64_t requests = 0;
+  /// Those that ended with an error, cancelled and late ones included.
+  std::uint64_t failures = 0;
+  /// Requests waiting or running now.
+  std::uint64_t pending = 0;
+  std::uint64_t batches = 0;
+  /// Rows that those batches held.
+  std::uint64_t rows = 0;
+  /// Batches that replayed a CUDA graph.
+  std::uint64_t graph_hits = 0;
+  /// Summed over requests, from arrival to the start of their batch.
+  double queue_seconds = 0;
+  /// Summed over batches.
+  double run_seconds = 0;
+  /// The model's weights, arenas and I/O buffers.
+  std::size_t card_bytes = 0;
+  /// Pinned and card memory for requests on their way, shared by all models on the same cards.
+  std::size_t staging_bytes = 0;
+};
+
+}  // namespace treadle
