@@ -63,6 +63,8 @@ class Outputs {
   [[nodiscard]] std::size_t size() const noexcept { return tensors_.size(); }
   [[nodiscard]] auto begin() const noexcept { return tensors_.begin(); }
   [[nodiscard]] auto end() const noexcept { return tensors_.end(); }
+  /// The tensors, in order.
+  [[nodiscard]] std::vector<Tensor> release() && noexcept { return std::move(tensors_); }
 
  private:
   Specs specs_;

@@ -11,7 +11,7 @@
 #include <string_view>
 #include <vector>
 
-#include "treadle/tensor.hpp"
+#include "treadle/io.hpp"
 
 namespace treadle {
 
@@ -28,6 +28,8 @@ struct LoadOptions {
   std::vector<std::string> devices{"auto"};
   /// One valid request, in the model's order, for a model that rejects invented values.
   std::vector<Tensor> example;
+  /// Gives the example once the model's inputs are known, in place of `example`.
+  std::function<std::vector<Tensor>(const std::vector<TensorSpec>& inputs)> make_example;
   /// Inputs whose length may be padded, and the value to pad each with. Checked by a trial.
   std::map<std::string, double> pad;
   /// The most card memory, in bytes, that the model's weights, arenas and buffers may take. 0 is no limit.
@@ -45,6 +47,8 @@ struct LoadOptions {
   std::filesystem::path cache;
   /// Told of each slow step of loading, from any thread.
   std::function<void(std::string_view)> progress;
+  /// Told when a model ends up on the CPU beside a GPU. Empty means a line on the standard error stream.
+  std::function<void(std::string_view)> warn;
 
   /// TensorRT plugin libraries to load first.
   std::vector<std::filesystem::path> plugins;

@@ -1,0 +1,47 @@
+// Python's arrays as Treadle's tensors, and back. Everything here needs the GIL.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <forward_list>
+#include <vector>
+
+#include "treadle/io.hpp"
+
+namespace treadle::python {
+
+namespace nb = nanobind;
+
+void import_array_support();
+
+/// Views of Python's arrays, valid while this lives. One thread.
+class Borrowed {
+ public:
+  Borrowed() = default;
+  Borrowed(const Borrowed&) = delete;
+  Borrowed& operator=(const Borrowed&) = delete;
+  ~Borrowed();
+
+  /// `spec`, if any, gives the type that plain numbers and lists are converted to.
+  [[nodiscard]] TensorView view_of(nb::handle array, const TensorSpec* spec);
+  /// A call's arguments: arrays in the order of `specs`, or one mapping from names.
+  [[nodiscard]] Inputs inputs_of(const nb::tuple& arguments, const std::vector<TensorSpec>& specs);
+
+  /// What makes arrays of the kind that was borrowed; None for NumPy.
+  [[nodiscard]] const nb::object& maker() const noexcept { return maker_; }
+
+ private:
+  [[nodiscard]] bool view_buffer(nb::handle array, TensorView& view);
+
+  std::forward_list<Py_buffer> buffers_;
+  std::vector<nb::ndarray<nb::ro>> capsules_;
+  nb::object maker_ = nb::none();
+  bool maker_is_for_card_ = false;
+};
+
+/// An array that shares the tensor's memory and keeps it alive.
+[[nodiscard]] nb::object to_array(Tensor tensor, nb::handle maker);
+[[nodiscard]] nb::list to_arrays(std::vector<Tensor> tensors, nb::handle maker);
+
+}  // namespace treadle::python

@@ -1,0 +1,82 @@
+#include "gil.hpp"
+
+#include <atomic>
+#include <optional>
+#include <thread>
+
+#include "errors.hpp"
+#include "runtime/lifetime.hpp"
+
+namespace treadle::python {
+namespace {
+
+std::atomic<unsigned long> main_thread{0};
+// Only the main thread uses it, and holds the GIL meanwhile.
+nb::python_error* pending_interrupt = nullptr;
+
+// A finalising interpreter ends a thread that wants the GIL by unwinding its stack, and that would abort the process
+// in the first C++ frame that cannot throw. So such a thread stops here for good, as Python 3.14 has it do.
+template <class Body>
+[[gnu::noinline]] auto parked_if_ended(const Body& body) {
+  struct Guard {
+    ~Guard() {
+      while (armed) std::this_thread::sleep_for(std::chrono::hours(1));
+    }
+    volatile bool armed = true;
+  } guard;
+  const auto result = body();
+  guard.armed = false;
+  return result;
+}
+
+[[noreturn]] void throw_interrupt(nb::python_error& error) {
+  delete std::exchange(pending_interrupt, new nb::python_error(std::move(error)));
+  throw Interrupt();
+}
+
+}  // namespace
+
+WithoutGil::~WithoutGil() {
+  parked_if_ended([this] {
+    PyEval_RestoreThread(state_);
+    return true;
+  });
+}
+
+WithGil::WithGil() noexcept : state_(parked_if_ended(PyGILState_Ensure)) {}
+
+void Interrupt::restore() {
+  const std::unique_ptr<nb::python_error> error(std::exchange(pending_interrupt, nullptr));
+  error ? error->restore() : PyErr_SetNone(PyExc_KeyboardInterrupt);
+}
+
+void set_main_thread(unsigned long ident) noexcept { main_thread = ident; }
+
+bool on_main_thread() noexcept { return PyThread_get_thread_ident() == main_thread.load(std::memory_order_relaxed); }
+
+void check_signals() {
+  const WithGil gil;
+  if (PyErr_CheckSignals() == 0) return;
+  nb::python_error error;
+  throw_interrupt(error);
+}
+
+nb::object call_python(nb::handle function, const nb::tuple& arguments) {
+  PyObject* result = parked_if_ended([&] { return PyObject_CallObject(function.ptr(), arguments.ptr()); });
+  if (result != nullptr) return nb::steal(result);
+  nb::python_error error;
+  throw_as_ours(error);
+}
+
+void throw_as_ours(nb::python_error& error) {
+  if (on_main_thread() && !error.matches(PyExc_Exception)) throw_interrupt(error);
+  throw_from_python(error.value());
+}
+
+Peer::~Peer() {
+  if (runtime::is_exiting()) return;
+  const WithGil gil;
+  object_.dec_ref();
+}
+
+}  // namespace treadle::python

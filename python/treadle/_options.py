@@ -1,0 +1,125 @@
+"""The options of `load`, `from_torch` and `from_function`, checked and put in the form that C++ reads."""
+
+import logging
+import numbers
+import operator
+import os
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypedDict
+
+from treadle._errors import InvalidInput
+
+Path = str | os.PathLike[str]
+
+
+class Options(TypedDict, total=False):
+    """docs/python.md describes each."""
+
+    device: Any
+    pad: Mapping[str, float] | None
+    shapes: Mapping[str, Sequence[Sequence[int]]] | None
+    memory_limit: int | None
+    max_queue: int | None
+    precision: str | None
+    verify: bool
+    cache: Path | None
+    progress: Callable[[str], object] | bool | None
+    plugins: Path | Iterable[Path]
+    allow_host_code: bool
+    batch: bool
+    graphs: bool
+    lanes: int | None
+    max_batch: int | None
+
+
+class Resolved:
+    """Read by name from C++. One thread."""
+
+    def __init__(self, options: Options, example: Any = None) -> None:
+        if unknown := options.keys() - Options.__annotations__:
+            raise TypeError(f"there is no option {unknown.pop()!r}; there are {', '.join(Options.__annotations__)}")
+        device = options.get("device", "auto")
+        self.devices = [_device_name(one) for one in (device if isinstance(device, list | tuple) else [device])]
+        self.example = None if example is None else as_arguments(example)
+        self.pad = {name: float(value) for name, value in _mapping(options, "pad").items()}
+        self.shapes = {name: _range(name, shapes) for name, shapes in _mapping(options, "shapes").items()}
+        self.memory_limit = _count(options, "memory_limit", 2**62)
+        self.max_queue = _count(options, "max_queue", 2**31)
+        self.lanes = _count(options, "lanes", 2**30)
+        self.max_batch = _count(options, "max_batch", 2**31)
+        self.precision = str(options.get("precision") or "")
+        self.cache = options.get("cache") or ""
+        plugins = options.get("plugins") or []
+        self.plugins = [plugins] if isinstance(plugins, str | os.PathLike) else list(plugins)
+        self.verify = bool(options.get("verify", True))
+        self.allow_host_code = bool(options.get("allow_host_code", False))
+        self.batch = bool(options.get("batch", True))
+        self.graphs = bool(options.get("graphs", True))
+        self.warnings: list[str] = []
+        self._progress = options.get("progress")
+        self._started = time.monotonic()
+
+    def progress(self, step: bytes) -> None:
+        text = step.decode(errors="replace")
+        logging.getLogger("treadle").info("%s", text)
+        if callable(self._progress):
+            self._progress(text)
+        elif self._progress or (self._progress is None and self._is_keeping_a_person_waiting(text)):
+            print(f"treadle: {text}", file=sys.stderr)
+
+    def _is_keeping_a_person_waiting(self, step: str) -> bool:
+        is_slow = step.startswith("building") or time.monotonic() - self._started > 2
+        return is_slow and sys.stderr is not None and sys.stderr.isatty()
+
+    def warn(self, warning: bytes) -> None:
+        self.warnings.append(warning.decode(errors="replace"))
+
+    def raise_warnings(self) -> None:
+        """Called once the load is over, so that each points at the user's own line."""
+        for warning in self.warnings:
+            warnings.warn(warning, RuntimeWarning, stacklevel=3)
+
+
+def as_arguments(request: Any) -> tuple[Any, ...]:
+    """A request given as one value (an array, a tuple or list of arrays, or a mapping) as a call's arguments."""
+    is_list_of_arrays = isinstance(request, list) and any(hasattr(part, "shape") for part in request)
+    return tuple(request) if isinstance(request, tuple) or is_list_of_arrays else (request,)
+
+
+def as_shape(shape: Any) -> list[int]:
+    try:
+        return [operator.index(extent) for extent in shape]
+    except TypeError:
+        raise InvalidInput(f"{shape!r} is not a shape, such as (1, 3, 224, 224)") from None
+
+
+def _device_name(device: Any) -> str:
+    return f"cuda:{device}" if isinstance(device, int) else str(device)
+
+
+def _mapping(options: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+    value = options.get(name) or {}
+    if not isinstance(value, Mapping):
+        raise InvalidInput(f"{name} is {value!r}, and must be a mapping from the inputs' names")
+    return value
+
+
+def _count(options: Mapping[str, Any], name: str, most: int) -> int:
+    value = options.get(name)
+    if value is None:
+        return 0
+    if not isinstance(value, numbers.Real) or not 1 <= float(value) <= most or float(value) % 1:
+        raise InvalidInput(f"{name} is {value!r}, and must be a whole number of 1 or more")
+    return int(float(value))
+
+
+def _range(name: str, shapes: Any) -> tuple[list[int], list[int], list[int]]:
+    if not isinstance(shapes, Sequence) or not shapes:
+        raise InvalidInput(f"shapes[{name!r}] is {shapes!r}, and must be a shape, (min, max) or (min, opt, max)")
+    given = [as_shape(shape) for shape in (shapes if isinstance(shapes[0], Iterable) else [shapes])]
+    if len(given) > 3:
+        raise InvalidInput(f"shapes[{name!r}] has {len(given)} shapes, and may have min, opt and max")
+    return given[0], [] if len(given) == 2 else given[len(given) // 2], given[-1]

@@ -1,0 +1,201 @@
+"""PyTorch as a back end. C++ captures what a lane puts on its stream, and replays that without Python."""
+
+import contextlib
+import copy
+import inspect
+import itertools
+import re
+import threading
+import types
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+
+from treadle import _native
+from treadle._arrays import make_torch
+from treadle._errors import InvalidInput, ModelError, OutOfMemory
+from treadle._options import Resolved, as_arguments
+
+# PyTorch aborts if a memory pool is freed while any thread is allocating into one.
+_pools_lock = threading.RLock()
+
+
+def load(module: Callable[..., Any], example: Any, options: Resolved) -> _native.Model:
+    name = getattr(module, "__name__", type(module).__name__)
+    keywords = list(example) if isinstance(example, Mapping) else None
+    given = example.values() if isinstance(example, Mapping) else as_arguments(example)
+    try:
+        tensors = [torch.as_tensor(tensor).detach() for tensor in given]
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InvalidInput(f"{name}: the example must hold only tensors ({error})") from None
+
+    if options.devices == ["auto"]:
+        home = next((t.device for t in itertools.chain(_weights(module), tensors) if t.is_cuda), torch.device("cpu"))
+        options.devices = [str(home)]
+        if home.type == "cpu" and _native.has_nvidia_card():
+            options.warnings.append(f"{name} runs on the CPU although there is a GPU, as that is where it was given")
+    served = Served(module, keywords)
+    try:
+        first = served.on(torch.device(options.devices[0]))
+        results = first.run([tensor.to(first.device, copy=True) for tensor in tensors])
+    except Exception as error:
+        raise ModelError(f"{name} failed on its example: {type(error).__name__}: {error}") from error
+
+    names = keywords or _parameter_names(module, len(tensors))
+    rows = next((len(tensor) for tensor in tensors if tensor.ndim), None)
+    inputs = [_input_spec(name, tensor, rows, options) for name, tensor in zip(names, tensors, strict=True)]
+    lengths_vary = any(-1 in shape[1:] for _, _, shape in inputs)
+    outputs = [_spec(name, tensor, rows, lengths_vary) for name, tensor in results.items()]
+    options.example = tuple(tensor.cpu() for tensor in tensors)
+    backend = f"PyTorch {torch.__version__}"
+    if first.device.type == "cuda":
+        return _native.from_torch(name, served, inputs, outputs, backend, options)
+    return _native.from_function(
+        name, lambda *batch: first.run(batch).values(), make_torch, inputs, outputs, backend, options
+    )
+
+
+class Served:
+    """A user's module, before it has a device. One thread."""
+
+    def __init__(self, module: Callable[..., Any], keywords: list[str] | None) -> None:
+        self._module = module
+        self._keywords = keywords
+        self._placed: dict[torch.device, Placed] = {}
+
+    def on(self, device: torch.device) -> "Placed":
+        if device.type == "cuda":
+            device = torch.device("cuda", device.index or 0)
+        if device not in self._placed:
+            self._placed[device] = Placed(_for_inference(self._module, device), self._keywords, device)
+        return self._placed[device]
+
+    def on_card(self, ordinal: int) -> "Placed":
+        placed = self.on(torch.device("cuda", ordinal))
+        # Our streams are not ordered after the one that loaded the weights.
+        torch.cuda.current_stream(placed.device).synchronize()
+        return placed
+
+
+class Placed:
+    """A module on one device. Safe from any thread: modules often keep state while they run, so calls take turns."""
+
+    def __init__(self, module: Callable[..., Any], keywords: list[str] | None, device: torch.device) -> None:
+        self.device = device
+        self._module = module
+        self._keywords = keywords
+        self._turn = threading.Lock() if device.type == "cuda" else contextlib.nullcontext()
+        # Graphs read this memory, even if the user gives the module other weights later.
+        self._weights = [weight.detach() for weight in _weights(module)]
+
+    def run(self, tensors: Any) -> dict[str, torch.Tensor]:
+        with self._turn, torch.no_grad():
+            if self._keywords is None:
+                results = self._module(*tensors)
+            else:
+                results = self._module(**dict(zip(self._keywords, tensors, strict=True)))
+            return {name: tensor.to(self.device).resolve_neg().contiguous() for name, tensor in _flatten(results)}
+
+    def weight_bytes(self) -> int:
+        return sum(weight.nbytes for weight in self._weights)
+
+    def make_lane(self) -> "Lane":
+        return Lane(self)
+
+    def settle(self) -> None:
+        """Frees what the trial runs left in PyTorch's cache, under streams that will not ask for it again."""
+        with _pools_lock:
+            torch.cuda.empty_cache()
+
+
+class Lane:
+    """One lane's runs. Its graphs share a memory pool, and no other lane's do. One thread at a time."""
+
+    maker = staticmethod(make_torch)
+
+    def __init__(self, placed: Placed) -> None:
+        self._placed = placed
+        self._pool: Any = None
+        self._results: list[torch.Tensor] = []
+
+    def enqueue(self, inputs: list[torch.Tensor], stream: int, capturing: bool) -> tuple[list[torch.Tensor], int]:
+        """Returns the outputs, which live until the next run, and the bytes by which the pool grew."""
+        device = self._placed.device
+        self._results = []
+        try:
+            with torch.cuda.stream(torch.cuda.ExternalStream(stream, device)):
+                if not capturing:
+                    self._results = list(self._placed.run(inputs).values())
+                    return self._results, 0
+                with _pools_lock:
+                    if self._pool is None:
+                        self._pool = torch.cuda.MemPool()
+                    before = torch.cuda.memory_reserved(device)
+                    with torch.cuda.use_mem_pool(self._pool, device):
+                        self._results = list(self._placed.run(inputs).values())
+                    return self._results, max(0, torch.cuda.memory_reserved(device) - before)
+        except torch.cuda.OutOfMemoryError as error:
+            raise OutOfMemory(str(error), _bytes_asked_for(str(error))) from None
+
+    def __del__(self) -> None:
+        with _pools_lock:
+            self._results, self._pool = [], None
+
+
+def _weights(module: Callable[..., Any]) -> Iterator[torch.Tensor]:
+    owner = getattr(module, "__self__", module)
+    return itertools.chain(owner.parameters(), owner.buffers()) if isinstance(owner, torch.nn.Module) else iter(())
+
+
+def _for_inference(module: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
+    """The module itself if it is ready; or else a copy that is, so that the user's own is never changed."""
+    if inspect.ismethod(module) and isinstance(module.__self__, torch.nn.Module):
+        return types.MethodType(module.__func__, _for_inference(module.__self__, device))
+    if not isinstance(module, torch.nn.Module):
+        return module
+    if any(weight.device != device for weight in _weights(module)):
+        return copy.deepcopy(module).to(device).eval()
+    if any(part.training for part in module.modules()):
+        return copy.deepcopy(module, {id(weight): weight for weight in _weights(module)}).eval()
+    return module
+
+
+def _flatten(results: Any, name: str = "") -> Iterator[tuple[str, torch.Tensor]]:
+    if isinstance(results, torch.Tensor):
+        yield name or "output", results
+    elif isinstance(results, Mapping) or hasattr(results, "_asdict"):
+        for key, part in (results if isinstance(results, Mapping) else results._asdict()).items():
+            yield from _flatten(part, f"{name}.{key}" if name else str(key))
+    elif isinstance(results, tuple | list):
+        for position, part in enumerate(results):
+            yield from _flatten(part, f"{name}.{position}" if name else f"output{position}")
+    elif results is not None:
+        raise ModelError(f"the module returned a {type(results).__name__}, where only tensors can be served")
+
+
+def _parameter_names(module: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = inspect.signature(getattr(module, "forward", module)).parameters.values()
+        names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    except ValueError:  # Built-in functions and traced modules have no signature.
+        names = []
+    return [names[i] if i < len(names) else f"input{i}" for i in range(count)]
+
+
+def _spec(name: str, tensor: torch.Tensor, rows: int | None, any_extent: bool = False) -> tuple[str, str, list[int]]:
+    shape = [-1 if any_extent or (axis == 0 and extent == rows) else extent for axis, extent in enumerate(tensor.shape)]
+    return name, str(tensor.dtype).removeprefix("torch."), shape
+
+
+def _input_spec(name: str, tensor: torch.Tensor, rows: int | None, options: Resolved) -> tuple[str, str, list[int]]:
+    _, dtype, shape = _spec(name, tensor, rows)
+    if name in options.shapes:
+        least, _, most = options.shapes[name]
+        shape = [low if low == high else -1 for low, high in zip(least, most, strict=False)]
+    return name, dtype, shape
+
+
+def _bytes_asked_for(message: str) -> int:
+    found = re.search(r"allocate ([\d.]+) (bytes|[KMG]iB)", message)
+    return int(float(found[1]) * 1024 ** "bKMG".index(found[2][0])) if found else 0

@@ -1,0 +1,48 @@
+find_package(Threads REQUIRED)
+find_package(fmt 9 REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+
+# For this project's own targets, which also see the private headers.
+add_library(treadle_internals INTERFACE)
+target_include_directories(treadle_internals INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(treadle_internals INTERFACE fmt::fmt-header-only Threads::Threads)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/src/(device/cuda/|device/no_cuda|backend/tensorrt/(no_)?sdk)")
+add_library(treadle SHARED ${sources})
+add_library(treadle::treadle ALIAS treadle)
+target_compile_features(treadle PUBLIC cxx_std_20)
+target_compile_options(treadle PRIVATE -fno-semantic-interposition)
+set_target_properties(treadle PROPERTIES VISIBILITY_INLINES_HIDDEN ON)
+target_include_directories(treadle PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_include_directories(treadle SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_link_libraries(treadle PRIVATE treadle_internals nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+# Its threads outlive any handle, so it must never be unloaded.
+target_link_options(treadle PRIVATE LINKER:-z,nodelete)
+
+if(TREADLE_CUDA)
+  find_package(CUDAToolkit 12 QUIET)
+endif()
+if(CUDAToolkit_FOUND)
+  message(STATUS "Treadle: CUDA ${CUDAToolkit_VERSION}")
+  include(${PROJECT_SOURCE_DIR}/cmake/EmbedKernels.cmake)
+  target_sources(treadle PRIVATE device/cuda/cuda_device.cpp device/cuda/driver.cpp)
+  target_include_directories(treadle SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  treadle_embed_kernels(treadle device/cuda/kernels.cu treadle_kernels)
+  find_path(TENSORRT_INCLUDE_DIR NvInfer.h HINTS ${TensorRT_ROOT} ENV TensorRT_ROOT PATH_SUFFIXES include)
+else()
+  message(STATUS "Treadle: no CUDA toolkit, so models run on the CPU only")
+  target_sources(treadle PRIVATE device/no_cuda.cpp)
+endif()
+
+if(CUDAToolkit_FOUND AND TENSORRT_INCLUDE_DIR)
+  message(STATUS "Treadle: TensorRT's C++ SDK in ${TENSORRT_INCLUDE_DIR}")
+  target_sources(treadle PRIVATE backend/tensorrt/sdk.cpp backend/tensorrt/sdk_builder.cpp
+                                 backend/tensorrt/sdk_loader.cpp)
+  target_include_directories(treadle SYSTEM PRIVATE ${TENSORRT_INCLUDE_DIR})
+else()
+  message(STATUS "Treadle: no TensorRT headers, so only Python's bindings reach TensorRT")
+  target_sources(treadle PRIVATE backend/tensorrt/no_sdk.cpp)
+endif()

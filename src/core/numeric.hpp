@@ -1,0 +1,23 @@
+// Reading and writing packed host tensors of any element type as doubles. For trials, not for requests.
+#pragma once
+
+#include <vector>
+
+#include "treadle/tensor.hpp"
+
+namespace treadle {
+
+[[nodiscard]] bool is_floating(DType dtype) noexcept;
+
+[[nodiscard]] std::vector<double> to_doubles(const TensorView& tensor);
+/// Narrow types round toward zero.
+[[nodiscard]] Tensor from_doubles(const std::vector<double>& values, DType dtype, Shape shape);
+[[nodiscard]] Tensor filled(double value, DType dtype, Shape shape);
+
+/// The largest finite magnitude.
+[[nodiscard]] double magnitude(const TensorView& tensor);
+/// The largest difference between elements. Infinite where the shapes differ, or only one side is not a number.
+[[nodiscard]] double distance(const TensorView& a, const TensorView& b);
+[[nodiscard]] bool identical(const TensorView& a, const TensorView& b);
+
+}  // namespace treadle

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+
+#include "device/device.hpp"
+
+namespace treadle::device {
+
+/// One model's account of card memory. Safe from any thread; must outlive what it hands out.
+class Budget {
+ public:
+  /// A `limit` of 0 is none.
+  Budget(Device& device, std::size_t limit) : device_(device), limit_(limit) {}
+
+  /// Counts memory that a back end takes for itself, until the handle goes. Throws OutOfMemory past the limit.
+  [[nodiscard]] Handle charge(std::size_t bytes);
+  [[nodiscard]] Handle allocate(std::size_t bytes);
+
+  [[nodiscard]] std::size_t used() const noexcept { return used_; }
+  [[nodiscard]] Device& device() const noexcept { return device_; }
+
+ private:
+  Device& device_;
+  std::size_t limit_;
+  std::atomic<std::size_t> used_{0};
+};
+
+/// Card memory that grows to the most asked of it. A graph keeps the handle that it was captured with, so growing
+/// never pulls memory from under one. One thread at a time, with nothing in flight that does not hold the handle.
+class GrowingBuffer {
+ public:
+  explicit GrowingBuffer(Budget& budget) : budget_(budget) {}
+
+  [[nodiscard]] const Handle& at_least(std::size_t bytes);
+
+ private:
+  Budget& budget_;
+  Handle memory_;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace treadle::device

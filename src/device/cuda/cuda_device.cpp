@@ -1,0 +1,253 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <mutex>
+#include <vector>
+
+#include "device/cuda/driver.hpp"
+#include "device/device.hpp"
+#include "os/brief_mutex.hpp"
+#include "treadle/errors.hpp"
+
+// kernels.cu, compiled and embedded by the build.
+extern "C" const unsigned long long treadle_kernels[];  // NOLINT(modernize-avoid-c-arrays)
+
+namespace treadle::device {
+namespace {
+
+constexpr unsigned threads_per_block = 256;
+
+/// Makes a context current for a scope, on the thread that made it.
+class CurrentContext {
+ public:
+  CurrentContext(const Driver& driver, CUcontext context) noexcept : driver_(driver) {
+    CUcontext current = nullptr;
+    driver.cuCtxGetCurrent(&current);
+    pushed_ = current != context && driver.cuCtxPushCurrent(context) == CUDA_SUCCESS;
+    // Otherwise a capture of the user's in global mode, PyTorch's default, would forbid our calls and be spoiled.
+    driver.cuThreadExchangeStreamCaptureMode(&mode_);
+  }
+  CurrentContext(const CurrentContext&) = delete;
+  CurrentContext& operator=(const CurrentContext&) = delete;
+  ~CurrentContext() {
+    driver_.cuThreadExchangeStreamCaptureMode(&mode_);
+    CUcontext popped = nullptr;
+    if (pushed_) driver_.cuCtxPopCurrent(&popped);
+  }
+
+ private:
+  const Driver& driver_;
+  bool pushed_ = false;
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+};
+
+/// Keeps streams or events for reuse. Streams are never destroyed, as PyTorch keeps memory under their handles.
+/// Safe from any thread.
+class Spares {
+ public:
+  template <class Create>
+  Handle take(const Create& create) {
+    void* handle = nullptr;
+    {
+      const std::scoped_lock lock(mutex_);
+      if (!handles_.empty()) {
+        handle = handles_.back();
+        handles_.pop_back();
+      }
+    }
+    return {handle != nullptr ? handle : create(), [this](void* done) {
+              const std::scoped_lock lock(mutex_);
+              handles_.push_back(done);
+            }};
+  }
+
+ private:
+  os::BriefMutex mutex_;
+  std::vector<void*> handles_;
+};
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(const Driver& driver, int ordinal) : driver_(driver), ordinal_(ordinal) {
+    driver.check(driver.cuDeviceGet(&device_, ordinal), "finding the card");
+    // Never released: the last release would reset the context under every other library in the process.
+    driver.check(driver.cuDevicePrimaryCtxRetain(&context_, device_), "starting CUDA");
+    int least_priority = 0;
+    call("reading stream priorities", driver.cuCtxGetStreamPriorityRange, &least_priority, &urgent_priority_);
+    CUmodule module = nullptr;
+    call("loading Treadle's kernels", driver.cuModuleLoadData, &module, treadle_kernels);
+    call("finding a kernel", driver.cuModuleGetFunction, &move_rows_, module, "treadle_move_rows");
+    call("finding a kernel", driver.cuModuleGetFunction, &copy_strided_, module, "treadle_copy_strided");
+    probe_stream_ = new_stream(0);
+  }
+
+  [[nodiscard]] int ordinal() const noexcept override { return ordinal_; }
+
+  [[nodiscard]] std::string name() const override {
+    std::array<char, 256> name{};
+    int major = 0;
+    int minor = 0;
+    call("naming the card", driver_.cuDeviceGetName, name.data(), static_cast<int>(name.size()), device_);
+    call("naming the card", driver_.cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+         device_);
+    call("naming the card", driver_.cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+         device_);
+    return fmt::format("{}, sm_{}{}", name.data(), major, minor);
+  }
+
+  Handle make_current() override { return std::make_shared<CurrentContext>(driver_, context_); }
+
+  Handle allocate(Memory memory, std::size_t bytes) override {
+    try {
+      if (memory == Memory::pinned) {
+        void* host = nullptr;
+        call("pinning memory", driver_.cuMemHostAlloc, &host, bytes,
+             CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+        return {host, [this](void* done) { unchecked(driver_.cuMemFreeHost, done); }};
+      }
+      CUdeviceptr address = 0;
+      call("allocating", driver_.cuMemAlloc, &address, bytes);
+      return {reinterpret_cast<void*>(address), [this, address](void*) { unchecked(driver_.cuMemFree, address); }};
+    } catch (const OutOfMemory&) {
+      const std::string where = memory == Memory::pinned ? "pinned host memory" : fmt::format("cuda:{}", ordinal_);
+      throw OutOfMemory(fmt::format("{} has no room for {} more bytes", where, bytes), bytes);
+    }
+  }
+
+  Handle create_stream(bool urgent) override {
+    return (urgent ? urgent_streams_ : streams_).take([&]() -> void* {
+      return new_stream(urgent ? urgent_priority_ : 0);
+    });
+  }
+
+  Handle create_event() override {
+    return events_.take([&]() -> void* {
+      CUevent event = nullptr;
+      call("creating an event", driver_.cuEventCreate, &event, CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC);
+      return event;
+    });
+  }
+
+  void record(void* event, void* stream) override {
+    call("recording an event", driver_.cuEventRecord, static_cast<CUevent>(event), static_cast<CUstream>(stream));
+  }
+
+  bool has_reached(void* event) override {
+    return is_done(unchecked(driver_.cuEventQuery, static_cast<CUevent>(event)));
+  }
+
+  void await(void* event) override {
+    call("work on the card", driver_.cuEventSynchronize, static_cast<CUevent>(event));
+  }
+
+  void order_after(void* stream, void* event) override {
+    call("ordering streams", driver_.cuStreamWaitEvent, static_cast<CUstream>(stream), static_cast<CUevent>(event), 0);
+  }
+
+  void check_health() override { std::ignore = is_done(unchecked(driver_.cuStreamQuery, probe_stream_)); }
+
+  void upload(void* to, const void* from, std::size_t bytes, void* stream) override {
+    call("uploading", driver_.cuMemcpyHtoDAsync, reinterpret_cast<CUdeviceptr>(to), from, bytes,
+         static_cast<CUstream>(stream));
+  }
+
+  void copy(const StridedCopy& copy, void* stream) override {
+    const std::int64_t blocks = std::min<std::int64_t>(1024, copy.units / threads_per_block / 4 + 1);
+    launch_kernel(copy_strided_, static_cast<unsigned>(blocks), 1, &copy, stream);
+  }
+
+  void move_rows(const RowMove& move, std::uint32_t segments, std::size_t largest, void* stream) override {
+    // Few blocks, so that a copy waiting on the bus leaves the card to other lanes.
+    constexpr std::size_t bytes_per_block = 32 << 10;
+    const std::size_t most_shares = std::clamp<std::size_t>(512 / segments, 4, 64);
+    const std::size_t shares = std::min(largest / bytes_per_block + 1, most_shares);
+    launch_kernel(move_rows_, segments, static_cast<unsigned>(shares), &move, stream);
+  }
+
+  Handle capture(void* stream, const std::function<void()>& enqueue) override {
+    const CurrentContext current(driver_, context_);
+    auto* const captured = static_cast<CUstream>(stream);
+    call("starting a capture", driver_.cuStreamBeginCapture, captured, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+    std::exception_ptr failure;
+    try {
+      enqueue();
+    } catch (const std::exception&) {
+      failure = std::current_exception();
+    }
+    CUgraph graph = nullptr;
+    const CUresult ended = driver_.cuStreamEndCapture(captured, &graph);
+    const std::unique_ptr<CUgraph_st, decltype(driver_.cuGraphDestroy)> owner(graph, driver_.cuGraphDestroy);
+    if (failure) std::rethrow_exception(failure);
+    driver_.check(ended, "capturing a graph");
+    CUgraphExec runnable = nullptr;
+    call("instantiating a graph", driver_.cuGraphInstantiateWithFlags, &runnable, graph, 0);
+    return {runnable, [this](CUgraphExec done) { unchecked(driver_.cuGraphExecDestroy, done); }};
+  }
+
+  void launch(void* graph, void* stream) override {
+    call("launching a graph", driver_.cuGraphLaunch, static_cast<CUgraphExec>(graph), static_cast<CUstream>(stream));
+  }
+
+ private:
+  template <class Function, class... Arguments>
+  CUresult unchecked(Function function, Arguments... arguments) const noexcept {
+    const CurrentContext current(driver_, context_);
+    return function(arguments...);
+  }
+
+  template <class Function, class... Arguments>
+  void call(const char* what, Function function, Arguments... arguments) const {
+    driver_.check(unchecked(function, arguments...), what);
+  }
+
+  [[nodiscard]] bool is_done(CUresult query) const {
+    if (query == CUDA_ERROR_NOT_READY) return false;
+    driver_.check(query, "work on the card");
+    return true;
+  }
+
+  [[nodiscard]] CUstream new_stream(int priority) const {
+    CUstream stream = nullptr;
+    call("creating a stream", driver_.cuStreamCreateWithPriority, &stream, CU_STREAM_NON_BLOCKING, priority);
+    return stream;
+  }
+
+  void launch_kernel(CUfunction kernel, unsigned x, unsigned y, const void* argument, void* stream) const {
+    void* address = const_cast<void*>(argument);
+    call("launching a copy", driver_.cuLaunchKernel, kernel, x, y, 1, threads_per_block, 1, 1, 0,
+         static_cast<CUstream>(stream), &address, nullptr);
+  }
+
+  const Driver& driver_;
+  int ordinal_;
+  CUdevice device_ = 0;
+  CUcontext context_ = nullptr;
+  int urgent_priority_ = 0;
+  CUfunction move_rows_ = nullptr;
+  CUfunction copy_strided_ = nullptr;
+  CUstream probe_stream_ = nullptr;
+  Spares streams_;
+  Spares urgent_streams_;
+  Spares events_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_cuda(int ordinal) {
+  const Driver& driver = Driver::get();
+  const CUresult started = driver.cuInit(0);
+  if (started == CUDA_ERROR_NOT_INITIALIZED) {
+    throw DeviceLost(
+        "CUDA was started before this process was forked, and does not survive a fork; load models only after the "
+        "fork, or start workers with spawn");
+  }
+  driver.check(started, "starting CUDA");
+  int count = 0;
+  driver.check(driver.cuDeviceGetCount(&count), "counting cards");
+  if (ordinal >= count)
+    throw ModelError(fmt::format("there is no cuda:{}: this process sees {} card(s)", ordinal, count));
+  return std::make_unique<CudaDevice>(driver, ordinal);
+}
+
+}  // namespace treadle::device

@@ -1,0 +1,51 @@
+#include "device/cuda/driver.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "os/shared_library.hpp"
+#include "treadle/errors.hpp"
+
+namespace treadle::device {
+namespace {
+
+// After these, only a new process can use the card. By number, as older headers lack some.
+constexpr std::array sticky_errors{214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911};
+
+Driver open_driver() {
+  try {
+    const os::SharedLibrary library("libcuda.so.1");
+    Driver driver;
+#define TREADLE_QUOTE(symbol) #symbol
+#define TREADLE_FIND(call) driver.call = library.require<decltype(::call)>(TREADLE_QUOTE(call));
+    TREADLE_DRIVER_CALLS(TREADLE_FIND)
+#undef TREADLE_FIND
+#undef TREADLE_QUOTE
+    return driver;
+  } catch (const ModelError& error) {
+    throw ModelError(fmt::format("there is no NVIDIA driver ({})", error.what()));
+  }
+}
+
+}  // namespace
+
+const Driver& Driver::get() {
+  static const Driver driver = open_driver();
+  return driver;
+}
+
+void Driver::check(CUresult result, const char* what) const {
+  if (result == CUDA_SUCCESS) return;
+  const char* name = "an unknown error";
+  const char* meaning = "";
+  cuGetErrorName(result, &name);
+  cuGetErrorString(result, &meaning);
+  const std::string message = fmt::format("{} failed with {}: {}", what, name, meaning);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) throw OutOfMemory(message, 0);
+  if (std::ranges::count(sticky_errors, static_cast<int>(result)) != 0) throw DeviceLost(message);
+  throw ModelError(message);
+}
+
+}  // namespace treadle::device

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cuda.h>
+
+namespace treadle::device {
+
+// cuda.h renames some calls to their current versions, in these members and in the symbols looked up alike.
+#define TREADLE_DRIVER_CALLS(CALL)  \
+  CALL(cuCtxGetCurrent)             \
+  CALL(cuCtxGetStreamPriorityRange) \
+  CALL(cuCtxPopCurrent)             \
+  CALL(cuCtxPushCurrent)            \
+  CALL(cuDeviceGet)                 \
+  CALL(cuDeviceGetAttribute)        \
+  CALL(cuDeviceGetCount)            \
+  CALL(cuDeviceGetName)             \
+  CALL(cuDevicePrimaryCtxRetain)    \
+  CALL(cuEventCreate)               \
+  CALL(cuEventQuery)                \
+  CALL(cuEventRecord)               \
+  CALL(cuEventSynchronize)          \
+  CALL(cuGetErrorName)              \
+  CALL(cuGetErrorString)            \
+  CALL(cuGraphDestroy)              \
+  CALL(cuGraphExecDestroy)          \
+  CALL(cuGraphInstantiateWithFlags) \
+  CALL(cuGraphLaunch)               \
+  CALL(cuInit)                      \
+  CALL(cuLaunchKernel)              \
+  CALL(cuMemAlloc)                  \
+  CALL(cuMemFree)                   \
+  CALL(cuMemFreeHost)               \
+  CALL(cuMemHostAlloc)              \
+  CALL(cuMemcpyHtoDAsync)           \
+  CALL(cuModuleGetFunction)         \
+  CALL(cuModuleLoadData)            \
+  CALL(cuStreamBeginCapture)        \
+  CALL(cuStreamCreateWithPriority)  \
+  CALL(cuStreamEndCapture)          \
+  CALL(cuStreamQuery)               \
+  CALL(cuStreamWaitEvent)           \
+  CALL(cuThreadExchangeStreamCaptureMode)
+
+/// The CUDA driver, opened at first use so that a machine without one can still load Treadle. Safe from any thread.
+struct Driver {
+#define TREADLE_MEMBER(call) decltype(&::call) call = nullptr;  // NOLINT(bugprone-macro-parentheses)
+  TREADLE_DRIVER_CALLS(TREADLE_MEMBER)
+#undef TREADLE_MEMBER
+
+  /// Throws ModelError with the reason where there is no working driver.
+  [[nodiscard]] static const Driver& get();
+
+  /// Throws OutOfMemory, DeviceLost or ModelError, naming `what` failed.
+  void check(CUresult result, const char* what) const;
+};
+
+}  // namespace treadle::device

@@ -1,0 +1,111 @@
+// The copies that make and undo batches. Loaded by name from cuda_device.cpp.
+#include <cstdint>
+
+#include "device/segment.hpp"
+
+namespace {
+
+using treadle::device::RowMove;
+using treadle::device::Segment;
+using treadle::device::StridedCopy;
+
+template <class Unit>
+__device__ void copy_segment(const Segment& segment) {
+  const std::uint64_t step = std::uint64_t{gridDim.y} * blockDim.x;
+  std::uint64_t i = std::uint64_t{blockIdx.y} * blockDim.x + threadIdx.x;
+  const std::uint64_t run = segment.bytes / sizeof(Unit);
+  auto* to = static_cast<Unit*>(segment.to);
+  const auto* from = static_cast<const Unit*>(segment.from);
+  if (segment.count != 1) {
+    const std::uint64_t to_pitch = segment.to_pitch / sizeof(Unit);
+    const std::uint64_t from_pitch = segment.from_pitch / sizeof(Unit);
+    for (; i < run * segment.count; i += step) to[i / run * to_pitch + i % run] = from[i / run * from_pitch + i % run];
+    return;
+  }
+  // Several loads in flight hide the bus's latency when the source is host memory.
+  constexpr int ahead = 4;
+  for (; i < run; i += ahead * step) {
+    Unit values[ahead];
+#pragma unroll
+    for (int k = 0; k < ahead; ++k) {
+      if (i + k * step < run) values[k] = from[i + k * step];
+    }
+#pragma unroll
+    for (int k = 0; k < ahead; ++k) {
+      if (i + k * step < run) to[i + k * step] = values[k];
+    }
+  }
+}
+
+template <class Unit>
+__device__ void copy_units(const StridedCopy& copy) {
+  const std::int64_t step = std::int64_t{gridDim.x} * blockDim.x;
+  for (std::int64_t i = std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < copy.units; i += step) {
+    std::int64_t rest = i;
+    std::int64_t to = 0;
+    std::int64_t from = 0;
+    for (int axis = copy.axes - 1; axis > 0; --axis) {
+      const std::int64_t index = rest % copy.extents[axis];
+      rest /= copy.extents[axis];
+      to += index * copy.to_strides[axis];
+      from += index * copy.from_strides[axis];
+    }
+    *reinterpret_cast<Unit*>(copy.to + to + rest * copy.to_strides[0]) =
+        *reinterpret_cast<const Unit*>(copy.from + from + rest * copy.from_strides[0]);
+  }
+}
+
+}  // namespace
+
+// blockIdx.x is the segment, and blockIdx.y the share of it.
+extern "C" __global__ void treadle_move_rows(const RowMove move) {
+  __shared__ Segment segment;
+  std::uint32_t batches_ended = 0;
+  constexpr unsigned words = sizeof(Segment) / sizeof(uint4);
+  if (threadIdx.x < words) {
+    batches_ended = move.counters[0];
+    const Segment* table = move.tables + batches_ended % treadle::device::mailbox_slots * move.slot_stride;
+    reinterpret_cast<uint4*>(&segment)[threadIdx.x] =
+        __ldcv(reinterpret_cast<const uint4*>(table + blockIdx.x) + threadIdx.x);
+  }
+  __syncthreads();
+
+  const std::uint64_t bits = reinterpret_cast<std::uint64_t>(segment.to) |
+                             reinterpret_cast<std::uint64_t>(segment.from) | segment.bytes |
+                             (segment.count != 1 ? segment.to_pitch | segment.from_pitch : 0);
+  if (bits % 16 == 0) {
+    copy_segment<uint4>(segment);
+  } else if (bits % 4 == 0) {
+    copy_segment<std::uint32_t>(segment);
+  } else {
+    copy_segment<std::uint8_t>(segment);
+  }
+  if (move.ended == nullptr) return;
+
+  __syncthreads();
+  if (threadIdx.x != 0) return;
+  // The host must see every block's writes before it sees the batch end.
+  __threadfence_system();
+  const unsigned blocks = gridDim.x * gridDim.y;
+  if (blocks > 1) {
+    if (atomicInc(move.counters + 1, blocks - 1) != blocks - 1) return;
+    __threadfence_system();
+  }
+  move.counters[0] = batches_ended + 1;
+  *static_cast<volatile std::uint32_t*>(move.ended) = batches_ended + 1;
+}
+
+extern "C" __global__ void treadle_copy_strided(const StridedCopy copy) {
+  switch (copy.unit) {
+    case 16:
+      return copy_units<uint4>(copy);
+    case 8:
+      return copy_units<std::uint64_t>(copy);
+    case 4:
+      return copy_units<std::uint32_t>(copy);
+    case 2:
+      return copy_units<std::uint16_t>(copy);
+    default:
+      return copy_units<std::uint8_t>(copy);
+  }
+}

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "device/segment.hpp"
+#include "treadle/tensor.hpp"
+
+namespace treadle::device {
+
+enum class Memory { card, pinned };
+
+/// A vendor's object, given back to its device with its last owner.
+using Handle = std::shared_ptr<void>;
+
+/// One card. Every method is safe from any thread and leaves that thread's current context as it was. They throw
+/// OutOfMemory, DeviceLost once the card has faulted, or ModelError. Streams and events are passed as the vendor's
+/// own handles, so that a caller's stream serves as well as ours.
+class Device {
+ public:
+  Device() = default;
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  virtual ~Device() = default;
+
+  [[nodiscard]] virtual int ordinal() const noexcept = 0;
+  /// The card's kind, which is all that a plan depends on.
+  [[nodiscard]] virtual std::string name() const = 0;
+  /// Makes the card current on this thread until the handle goes, for calls into a back end.
+  [[nodiscard]] virtual Handle make_current() = 0;
+
+  /// Aligned to 256 bytes. Giving it back may wait for the card, so keep that off the dispatcher.
+  [[nodiscard]] virtual Handle allocate(Memory memory, std::size_t bytes) = 0;
+
+  /// Never ordered against the legacy default stream.
+  [[nodiscard]] virtual Handle create_stream(bool urgent) = 0;
+  [[nodiscard]] virtual Handle create_event() = 0;
+  virtual void record(void* event, void* stream) = 0;
+  [[nodiscard]] virtual bool has_reached(void* event) = 0;
+  /// Sleeps until the event is reached.
+  virtual void await(void* event) = 0;
+  /// Holds the stream's later work until the event is reached.
+  virtual void order_after(void* stream, void* event) = 0;
+  /// Throws DeviceLost if the card has faulted.
+  virtual void check_health() = 0;
+
+  /// From pinned memory to the card, on a copy engine.
+  virtual void upload(void* to, const void* from, std::size_t bytes, void* stream) = 0;
+  virtual void copy(const StridedCopy& copy, void* stream) = 0;
+  /// Runs the first `segments` of the current table; the largest holds about `largest` bytes.
+  virtual void move_rows(const RowMove& move, std::uint32_t segments, std::size_t largest, void* stream) = 0;
+
+  /// Records what `enqueue` puts on the stream. Throws ModelError, and leaves the stream usable, where it cannot.
+  [[nodiscard]] virtual Handle capture(void* stream, const std::function<void()>& enqueue) = 0;
+  virtual void launch(void* graph, void* stream) = 0;
+
+  /// Copies between views of one shape, each on this card or pinned.
+  void copy_tensor(const TensorView& to, const TensorView& from, void* stream);
+  /// Sleeps until the stream has done all that it holds.
+  void drain(void* stream);
+};
+
+/// Opens the card with this CUDA ordinal. Throws ModelError with the reason where there is none such.
+[[nodiscard]] std::unique_ptr<Device> open_cuda(int ordinal);
+
+}  // namespace treadle::device

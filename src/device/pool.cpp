@@ -1,0 +1,94 @@
+#include "device/pool.hpp"
+
+#include <algorithm>
+
+#include "core/layout.hpp"
+
+namespace treadle::device {
+namespace {
+
+constexpr std::size_t smallest_slab = std::size_t{4} << 20;
+constexpr std::size_t largest_shared_slab = std::size_t{64} << 20;
+
+}  // namespace
+
+Handle Pool::allocate(std::size_t bytes) {
+  bytes = aligned(bytes);
+  std::byte* start = cut(bytes);
+  if (start == nullptr) {
+    const std::scoped_lock growing(growth_mutex_);
+    while ((start = cut(bytes)) == nullptr) {
+      const std::size_t slab_bytes = std::max(bytes, std::clamp(reserved(), smallest_slab, largest_shared_slab));
+      trim();
+      Handle memory = device_.allocate(memory_, slab_bytes);
+      auto* slab = static_cast<std::byte*>(memory.get());
+      const std::scoped_lock lock(mutex_);
+      slabs_.emplace(slab, Slab{std::move(memory), slab_bytes});
+      add_gap(slab, slab_bytes);
+    }
+  }
+  return {start, [this, bytes](std::byte* block) { give_back(block, bytes); }};
+}
+
+void Pool::trim() {
+  std::vector<Handle> unused;  // Freed after the lock is let go.
+  const std::scoped_lock lock(mutex_);
+  for (auto slab = slabs_.begin(); slab != slabs_.end();) {
+    if (gaps_by_size_.contains({slab->second.bytes, slab->first})) {
+      remove_gap(slab->first, slab->second.bytes);
+      unused.push_back(std::move(slab->second.memory));
+      slab = slabs_.erase(slab);
+    } else {
+      ++slab;
+    }
+  }
+}
+
+std::size_t Pool::reserved() const {
+  const std::scoped_lock lock(mutex_);
+  std::size_t total = 0;
+  for (const auto& [start, slab] : slabs_) total += slab.bytes;
+  return total;
+}
+
+std::byte* Pool::cut(std::size_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  const auto gap = gaps_by_size_.lower_bound({bytes, nullptr});
+  if (gap == gaps_by_size_.end()) return nullptr;
+  const auto [size, start] = *gap;
+  remove_gap(start, size);
+  if (size > bytes) add_gap(start + bytes, size - bytes);
+  return start;
+}
+
+void Pool::give_back(std::byte* start, std::size_t bytes) noexcept {
+  const std::scoped_lock lock(mutex_);
+  // Slabs may lie side by side, and a gap never spans two.
+  const auto after = gaps_by_start_.find(start + bytes);
+  if (after != gaps_by_start_.end() && !slabs_.contains(after->first)) {
+    bytes += after->second;
+    remove_gap(after->first, after->second);
+  }
+  const auto next = gaps_by_start_.lower_bound(start);
+  if (next != gaps_by_start_.begin() && !slabs_.contains(start)) {
+    const auto [before, size] = *std::prev(next);
+    if (before + size == start) {
+      remove_gap(before, size);
+      start = before;
+      bytes += size;
+    }
+  }
+  add_gap(start, bytes);
+}
+
+void Pool::add_gap(std::byte* start, std::size_t bytes) {
+  gaps_by_start_.emplace(start, bytes);
+  gaps_by_size_.emplace(bytes, start);
+}
+
+void Pool::remove_gap(std::byte* start, std::size_t bytes) {
+  gaps_by_start_.erase(start);
+  gaps_by_size_.erase({bytes, start});
+}
+
+}  // namespace treadle::device

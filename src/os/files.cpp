@@ -1,0 +1,57 @@
+#include "os/files.hpp"
+
+#include <cerrno>
+#include <cstdlib>
+#include <fstream>
+#include <random>
+#include <system_error>
+
+#include "treadle/errors.hpp"
+
+namespace treadle::os {
+
+namespace fs = std::filesystem;
+
+std::string read_file(const fs::path& path) {
+  std::error_code error;
+  const auto size = fs::file_size(path, error);
+  if (error) throw ModelError("cannot read the file: " + error.message());
+  std::string bytes(size, '\0');
+  if (!std::ifstream(path, std::ios::binary).read(bytes.data(), static_cast<std::streamsize>(size))) {
+    throw ModelError("cannot read the file: " + std::generic_category().message(errno));
+  }
+  return bytes;
+}
+
+void replace_file(const fs::path& path, std::initializer_list<std::string_view> pieces) {
+  fs::create_directories(path.parent_path());
+  const fs::path draft = path.string() + ".draft" + std::to_string(std::random_device()());
+  std::ofstream out(draft, std::ios::binary);
+  for (const std::string_view piece : pieces) out << piece;
+  out.close();
+  if (!out) {
+    const std::error_code reason(errno, std::generic_category());
+    fs::remove(draft);
+    throw fs::filesystem_error("cannot write", path, reason);
+  }
+  fs::rename(draft, path);
+}
+
+std::string environment(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we never set a variable
+  return value == nullptr ? "" : value;
+}
+
+bool has_nvidia_card() {
+  std::error_code unreadable;
+  return fs::exists("/dev/nvidiactl", unreadable) || fs::exists("/usr/lib/wsl/lib/libcuda.so.1", unreadable) ||
+         fs::exists("/dev/nvgpu", unreadable);
+}
+
+fs::path user_cache_folder() {
+  if (const auto cache = environment("XDG_CACHE_HOME"); !cache.empty()) return cache;
+  if (const auto home = environment("HOME"); !home.empty()) return fs::path(home) / ".cache";
+  return {};
+}
+
+}  // namespace treadle::os

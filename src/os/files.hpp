@@ -1,0 +1,26 @@
+// Every function is safe from any thread and process.
+#pragma once
+
+#include <filesystem>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+namespace treadle::os {
+
+/// Throws ModelError with the system's reason.
+[[nodiscard]] std::string read_file(const std::filesystem::path& path);
+
+/// Readers see the old file or the whole new one, never a part. Throws std::filesystem::filesystem_error.
+void replace_file(const std::filesystem::path& path, std::initializer_list<std::string_view> pieces);
+
+/// The variable's value, or empty.
+[[nodiscard]] std::string environment(const char* name);
+
+/// Whether the system shows an NVIDIA card. Does not start CUDA, which would not survive a later fork.
+[[nodiscard]] bool has_nvidia_card();
+
+/// The user's own folder for caches; empty where there is none.
+[[nodiscard]] std::filesystem::path user_cache_folder();
+
+}  // namespace treadle::os

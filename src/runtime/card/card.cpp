@@ -1,0 +1,170 @@
+#include "runtime/card/card.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "core/layout.hpp"
+#include "core/signature.hpp"
+#include "runtime/lifetime.hpp"
+#include "treadle/errors.hpp"
+
+namespace treadle::runtime {
+namespace {
+
+struct Cards {
+  std::mutex mutex;
+  Card::Opener opener = device::open_cuda;
+  std::map<int, Card> open;
+};
+
+}  // namespace
+
+Card& Card::get(int ordinal) {
+  auto& cards = os::per_process<Cards>();
+  const std::scoped_lock lock(cards.mutex);
+  auto found = cards.open.find(ordinal);
+  if (found == cards.open.end()) found = cards.open.try_emplace(ordinal, cards.opener(ordinal)).first;
+  found->second.throw_if_lost();
+  return found->second;
+}
+
+void Card::set_opener(Opener opener) {
+  auto& cards = os::per_process<Cards>();
+  const std::scoped_lock lock(cards.mutex);
+  cards.opener = std::move(opener);
+}
+
+Card::Card(std::unique_ptr<device::Device> device)
+    : device_(std::move(device)),
+      pinned_(*device_, device::Memory::pinned),
+      on_card_(*device_, device::Memory::card),
+      dispatcher_([this] { check_health(); }),
+      upload_stream_(device_->create_stream(false)) {}
+
+device::Handle Card::allocate(device::Memory memory, std::size_t bytes) {
+  if (any_retired_) collect_retired();
+  return (memory == device::Memory::pinned ? pinned_ : on_card_).allocate(bytes);
+}
+
+device::Handle Card::allocate_for_user(std::size_t bytes, void* stream) {
+  device::Handle block = allocate(device::Memory::card, bytes);
+  void* address = block.get();
+  return {address, [this, stream, block = std::move(block)](void*) mutable {
+            if (generation_ != os::fork_generation() || is_exiting() || lost_) {
+              // Nothing is reused from here on, and a forked child must not touch the pool's lock.
+              static auto* const kept = new std::vector<device::Handle>;
+              static std::mutex kept_mutex;
+              const std::scoped_lock lock(kept_mutex);
+              kept->push_back(std::move(block));
+              return;
+            }
+            try {
+              std::ignore = mark(stream, {std::move(block)});
+            } catch (const Error&) {
+              check_health();
+            }
+          }};
+}
+
+void Card::trim() {
+  collect_retired();
+  pinned_.trim();
+  on_card_.trim();
+}
+
+std::shared_ptr<Transfer> Card::upload(const device::Handle& to, const device::Handle& from, std::size_t bytes) {
+  const std::scoped_lock lock(upload_mutex_);
+  device_->upload(to.get(), from.get(), bytes, upload_stream_.get());
+  std::shared_ptr<Transfer> transfer = mark(upload_stream_.get(), {to, from});
+  transfer->turn = ++uploads_;
+  return transfer;
+}
+
+std::shared_ptr<Transfer> Card::mark(void* stream, std::vector<std::shared_ptr<void>> memory) {
+  device::Handle event = device_->create_event();
+  device_->record(event.get(), stream);
+  return {new Transfer{std::move(event), std::move(memory)}, [this](Transfer* transfer) { retire(transfer); }};
+}
+
+Tensor Card::concatenate(std::span<const TensorView> parts, int axis, Place place) {
+  TensorView whole{.dtype = parts.front().dtype, .shape = parts.front().shape, .place = place};
+  for (const TensorView& part : parts.subspan(1)) whole.shape[axis] += part.shape[axis];
+  device::Handle memory = allocate_for_user(whole.bytes(), place.stream);
+  whole.data = memory.get();
+  const device::Handle stream = device_->create_stream(false);
+  std::int64_t start = 0;
+  for (const TensorView& part : parts) {
+    device_->copy_tensor(axis == no_axis ? whole : slice(whole, axis, start, part.shape[axis]), part, stream.get());
+    if (axis != no_axis) start += part.shape[axis];
+  }
+  device_->drain(stream.get());
+  return {std::move(whole), std::move(memory)};
+}
+
+device::Handle Card::watch(std::string model, std::function<long()> load) {
+  auto token = std::make_unique<char>();
+  const std::scoped_lock lock(health_mutex_);
+  watched_.emplace(token.get(), std::pair{std::move(model), std::move(load)});
+  return {token.release(), [this](char* done) {
+            const std::unique_ptr<char> owner(done);
+            const std::scoped_lock unwatching(health_mutex_);
+            watched_.erase(done);
+          }};
+}
+
+std::exception_ptr Card::check_health() noexcept {
+  if (lost_) return fault_;
+  try {
+    device_->check_health();
+    return nullptr;
+  } catch (const Error& error) {
+    const std::scoped_lock lock(health_mutex_);
+    if (lost_) return fault_;
+    std::vector<std::string> running;
+    for (const auto& [token, model] : watched_) {
+      if (model.second() > 0) running.push_back(model.first);
+    }
+    fault_ = std::make_exception_ptr(DeviceLost(fmt::format(
+        "cuda:{} is lost to this process: {}, while running {}. Only a new process can use the card again: restart "
+        "this one",
+        device_->ordinal(), error.what(),
+        running.empty() ? "no model of Treadle's" : fmt::to_string(fmt::join(running, ", ")))));
+    lost_ = true;
+  }
+  dispatcher_.notify();
+  return fault_;
+}
+
+void Card::throw_if_lost() const {
+  if (lost_) std::rethrow_exception(fault_);
+}
+
+void Card::retire(Transfer* transfer) noexcept {
+  std::unique_ptr<Transfer> owned(transfer);
+  if (owned->ended) return;
+  const std::scoped_lock lock(retired_mutex_);
+  retired_.push_back(std::move(owned));
+  any_retired_ = true;
+}
+
+void Card::collect_retired() {
+  std::vector<std::unique_ptr<Transfer>> retired;
+  {
+    const std::scoped_lock lock(retired_mutex_);
+    retired.swap(retired_);
+    any_retired_ = false;
+  }
+  // Most are on one stream and end in order, so a few that have not ended speak for the rest.
+  int unfinished = 0;
+  for (std::unique_ptr<Transfer>& transfer : retired) {
+    try {
+      transfer->ended = unfinished < 4 && device_->has_reached(transfer->event.get());
+    } catch (const Error&) {
+      transfer->ended = true;  // The card has stopped, and writes nothing more.
+    }
+    if (!transfer->ended) ++unfinished;
+    retire(transfer.release());
+  }
+}
+
+}  // namespace treadle::runtime

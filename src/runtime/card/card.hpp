@@ -1,0 +1,91 @@
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "device/pool.hpp"
+#include "runtime/card/dispatcher.hpp"
+
+namespace treadle::runtime {
+
+/// A copy that the card may still be doing. Its memory is not reused until it has ended, whoever lets go of it.
+/// One thread at a time.
+struct Transfer {
+  device::Handle event;
+  std::vector<std::shared_ptr<void>> memory;
+  /// Uploads end in this order.
+  std::uint64_t turn = 0;
+  /// Set by whoever sees that it has ended, which spares asking the card again.
+  bool ended = false;
+};
+
+/// What all the models on one card share: its staging pools, its copy stream, its dispatcher, and its health.
+/// Safe from any thread; lives as long as the process.
+class Card {
+ public:
+  using Opener = std::function<std::unique_ptr<device::Device>(int ordinal)>;
+
+  /// Throws ModelError with the reason where there is no such card, or DeviceLost.
+  [[nodiscard]] static Card& get(int ordinal);
+  /// Replaces CUDA as the source of cards that are not open yet.
+  static void set_opener(Opener opener);
+
+  explicit Card(std::unique_ptr<device::Device> device);
+
+  [[nodiscard]] device::Device& device() const noexcept { return *device_; }
+  [[nodiscard]] Dispatcher& dispatcher() noexcept { return dispatcher_; }
+
+  [[nodiscard]] device::Handle allocate(device::Memory memory, std::size_t bytes);
+  /// Card memory for results that a user reads on `stream`: it is reused only once that stream has passed its release.
+  [[nodiscard]] device::Handle allocate_for_user(std::size_t bytes, void* stream);
+  /// Gives unused staging memory back to the system.
+  void trim();
+  [[nodiscard]] std::size_t staging_bytes() const { return pinned_.reserved() + on_card_.reserved(); }
+
+  /// Starts copying a pinned block to a block on the card.
+  [[nodiscard]] std::shared_ptr<Transfer> upload(const device::Handle& to, const device::Handle& from,
+                                                 std::size_t bytes);
+  /// Stands for all that is on `stream` now, which uses `memory`.
+  [[nodiscard]] std::shared_ptr<Transfer> mark(void* stream, std::vector<std::shared_ptr<void>> memory);
+  /// Joins finished tensors on this card along `axis`, or packs one given `no_axis`, and waits for that.
+  [[nodiscard]] Tensor concatenate(std::span<const TensorView> parts, int axis, Place place);
+
+  /// Names a model in the error of a lost card, if `load` says that it had work then. Until the handle goes.
+  [[nodiscard]] device::Handle watch(std::string model, std::function<long()> load);
+  /// Asks the card whether it has faulted, and if so notes that, with the first error seen. Returns `fault()`.
+  std::exception_ptr check_health() noexcept;
+  /// The DeviceLost that every call gets, or null.
+  [[nodiscard]] std::exception_ptr fault() const noexcept { return lost_ ? fault_ : nullptr; }
+  void throw_if_lost() const;
+
+ private:
+  void retire(Transfer* transfer) noexcept;
+  void collect_retired();
+
+  std::unique_ptr<device::Device> device_;
+  int generation_ = os::fork_generation();
+  device::Pool pinned_;
+  device::Pool on_card_;
+  Dispatcher dispatcher_;
+
+  os::BriefMutex upload_mutex_;
+  device::Handle upload_stream_;
+  std::uint64_t uploads_ = 0;
+
+  os::BriefMutex retired_mutex_;
+  std::vector<std::unique_ptr<Transfer>> retired_;
+  std::atomic<bool> any_retired_{false};
+
+  std::mutex health_mutex_;
+  std::map<const void*, std::pair<std::string, std::function<long()>>> watched_;
+  std::exception_ptr fault_;
+  std::atomic<bool> lost_{false};
+};
+
+}  // namespace treadle::runtime

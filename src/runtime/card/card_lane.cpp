@@ -1,0 +1,251 @@
+#include "runtime/card/card_lane.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+
+#include "core/layout.hpp"
+#include "runtime/card/staging.hpp"
+#include "treadle/errors.hpp"
+
+namespace treadle::runtime {
+namespace {
+
+using device::Segment;
+
+// A tensor seen from its batch axis: `outer` runs of `inner` bytes make one row.
+struct Rows {
+  Rows(const TensorView& batch, int axis)
+      : outer(axis == no_axis ? 1 : volume(std::span(batch.shape).first(axis))),
+        inner(axis == no_axis ? batch.bytes()
+                              : volume(std::span(batch.shape).subspan(axis + 1)) * size_of(batch.dtype)) {}
+
+  // The copy of row `from_row` among `from_rows` to row `to_row` among `to_rows`.
+  [[nodiscard]] Segment copy(const void* to, std::int64_t to_row, std::int64_t to_rows, const void* from,
+                             std::int64_t from_row, std::int64_t from_rows) const {
+    return {static_cast<std::byte*>(const_cast<void*>(to)) + to_row * inner,
+            static_cast<const std::byte*>(from) + from_row * inner,
+            inner,
+            outer,
+            to_rows * inner,
+            from_rows * inner};
+  }
+
+  std::uint64_t outer;
+  std::uint64_t inner;
+};
+
+int input_axis(const CardLane::Stage& stage, std::size_t i) {
+  return stage.batching != nullptr ? stage.batching->input_axes[i] : no_axis;
+}
+
+int output_axis(const CardLane::Stage& stage, std::size_t i) {
+  return stage.batching != nullptr ? stage.batching->output_axes[i] : no_axis;
+}
+
+template <class AxisOf>
+std::size_t largest_row(const CardLane::Stage& stage, const std::vector<TensorView>& tensors, const AxisOf& axis_of) {
+  std::size_t largest = 0;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    largest = std::max(largest, tensors[i].bytes() / (axis_of(stage, i) == no_axis ? 1 : stage.size));
+  }
+  return largest;
+}
+
+}  // namespace
+
+CardLane::CardLane(const CardModel& model)
+    : model_(model),
+      device_(model.card.device()),
+      usual_stream_(device_.create_stream(false)),
+      stream_(usual_stream_.get()),
+      counters_(model.card.allocate(device::Memory::card, 2 * sizeof(std::uint32_t))),
+      ended_(model.card.allocate(device::Memory::pinned, 2 * sizeof(std::uint32_t))),
+      input_memory_(model.budget) {
+  std::memset(ended_.get(), 0, 2 * sizeof(std::uint32_t));
+  device_.upload(counters_.get(), ended_.get(), 2 * sizeof(std::uint32_t), stream_);
+  device_.drain(stream_);
+  const device::Handle current = device_.make_current();
+  executor_ = model.engine.make_executor();
+}
+
+CardLane::~CardLane() {
+  const device::Handle current = device_.make_current();
+  general_context_.reset();
+  executor_.reset();
+}
+
+void CardLane::run(Requests requests) {
+  model_.card.throw_if_lost();
+  const device::Handle current = device_.make_current();
+  try {
+    const Request& first = as_request(requests.front());
+    std::int64_t rows = 0;
+    for (const auto& job : requests) rows += job->rows;
+    const std::int64_t size =
+        first.batching != nullptr ? first.batching->size_for(model_.signature, first.inputs, rows) : 1;
+    const bool as_it_is = requests.size() == 1 && size == rows;
+    Stage stage = lay_out_batch(first, as_it_is ? nullptr : first.batching, as_it_is ? 1 : size);
+    if (!general_context_) general_context_ = executor_->make_context(false);
+    run_plainly(*general_context_, stage, requests);
+  } catch (const std::exception&) {
+    // A fault shows as any error at all, and in whichever call comes next.
+    model_.card.check_health();
+    model_.card.throw_if_lost();
+    throw;
+  }
+}
+
+CardLane::Recording CardLane::record(Requests requests, std::int64_t size) {
+  const device::Handle current = device_.make_current();
+  const Request& first = as_request(requests.front());
+  Recording recording{lay_out_batch(first, first.batching, size), executor_->make_context(true)};
+  Stage& stage = recording.stage;
+  // Another thread's device-wide sync spoils a capture, so one failure does not show that the model is to blame.
+  constexpr int attempts = 3;
+  for (int attempt = 1; !recording.graph; ++attempt) {
+    run_plainly(*recording.context, stage, requests);
+    try {
+      recording.graph = device_.capture(stream_, [&] {
+        gather(stage);
+        stage.outputs = recording.context->enqueue(stage.inputs, stream_, true);
+        scatter(stage);
+      });
+    } catch (const ModelError&) {
+      if (attempt == attempts) throw;
+    }
+  }
+  return recording;
+}
+
+std::uint32_t CardLane::launch(const Recording& recording, Requests requests) {
+  begin_batch(recording.stage, requests);
+  fill_scatter(recording.stage, requests);
+  device_.launch(recording.graph.get(), stream_);
+  return ++started_;
+}
+
+bool CardLane::has_ended(std::uint32_t batch) const noexcept {
+  const std::uint32_t ended =
+      std::atomic_ref(*static_cast<std::uint32_t*>(ended_.get())).load(std::memory_order_acquire);
+  return static_cast<std::int32_t>(ended - batch) >= 0;
+}
+
+void CardLane::drain() {
+  const Time until = Clock::now() + std::chrono::microseconds(300);
+  while (!has_ended(started_) && Clock::now() < until) os::relax();
+  if (!has_ended(started_)) device_.drain(stream_);
+}
+
+CardLane::Stage CardLane::lay_out_batch(const Request& first, const Batching* batching, std::int64_t size) {
+  Stage stage{.batching = batching, .size = size};
+  stage.inputs = with_rows(first.inputs, batching != nullptr ? batching->input_axes : std::span<const int>(), size);
+  stage.input_memory = input_memory_.at_least(block_size(stage.inputs));
+  lay_out(stage.inputs, stage.input_memory.get(), {device_.ordinal()});
+  for (std::size_t i = 0; i < stage.inputs.size(); ++i) {
+    if (model_.signature.is_shape_tensor(i)) {
+      stage.inputs[i] = first.inputs[i];
+    } else {
+      stage.gather_segments += input_axis(stage, i) == no_axis ? 1 : size;
+    }
+  }
+  stage.scatter_segments = size * model_.signature.outputs.size();
+  stage.tables = model_.card.allocate(device::Memory::pinned, sizeof(Segment) * device::mailbox_slots *
+                                                                  (stage.gather_segments + stage.scatter_segments));
+  return stage;
+}
+
+void CardLane::run_plainly(backend::Context& context, Stage& stage, Requests requests) {
+  try {
+    begin_batch(stage, requests);
+    gather(stage);
+    stage.outputs = context.enqueue(stage.inputs, stream_, false);
+    if (stage.batching != nullptr) stage.batching->check_outputs(stage.outputs, stage.size);
+    const auto axes = stage.batching != nullptr ? stage.batching->output_axes : std::span<const int>();
+    for (const auto& job : requests)
+      stage_results(model_.card, with_rows(stage.outputs, axes, job->rows), as_request(job));
+    fill_scatter(stage, requests);
+    scatter(stage);
+  } catch (const std::exception&) {
+    device_.drain(stream_);  // What was started still reads the requests' memory.
+    throw;
+  }
+  ++started_;
+  drain();
+  for (const auto& job : requests) {
+    if (const auto& upload = as_request(job).upload) upload->ended = true;
+  }
+}
+
+void CardLane::begin_batch(const Stage& stage, Requests requests) {
+  // Batches in flight together share buffers, so they must share a stream.
+  if (has_ended(started_)) {
+    const bool urgent = std::ranges::any_of(requests, [](const auto& job) { return job->priority > 0; });
+    if (urgent && !urgent_stream_) urgent_stream_ = device_.create_stream(true);
+    stream_ = (urgent ? urgent_stream_ : usual_stream_).get();
+  }
+  const Transfer* last_upload = nullptr;
+  for (const auto& job : requests) {
+    const Transfer* upload = as_request(job).upload.get();
+    if (upload != nullptr && (last_upload == nullptr || upload->turn > last_upload->turn)) last_upload = upload;
+  }
+  if (last_upload != nullptr) device_.order_after(stream_, last_upload->event.get());
+
+  Segment* segment = next_table(stage);
+  for (std::size_t i = 0; i < stage.inputs.size(); ++i) {
+    if (model_.signature.is_shape_tensor(i)) continue;
+    const void* batch = stage.inputs[i].data;
+    const Rows rows(stage.inputs[i], input_axis(stage, i));
+    if (input_axis(stage, i) == no_axis) {
+      *segment++ = rows.copy(batch, 0, 1, as_request(requests.front()).inputs[i].data, 0, 1);
+      continue;
+    }
+    std::int64_t row = 0;
+    for (const auto& job : requests) {
+      // Spare rows repeat the last, so that they hold nothing invalid.
+      const std::int64_t count = &job == &requests.back() ? stage.size - row : job->rows;
+      for (std::int64_t own = 0; own < count; ++own) {
+        *segment++ = rows.copy(batch, row++, stage.size, as_request(job).inputs[i].data, std::min(own, job->rows - 1),
+                               job->rows);
+      }
+    }
+  }
+}
+
+void CardLane::fill_scatter(const Stage& stage, Requests requests) const {
+  Segment* segment = next_table(stage) + stage.gather_segments;
+  Segment* const end = segment + stage.scatter_segments;
+  for (std::size_t i = 0; i < stage.outputs.size(); ++i) {
+    const Rows rows(stage.outputs[i], output_axis(stage, i));
+    std::int64_t row = 0;
+    for (const auto& job : requests) {
+      const std::int64_t count = stage.batching != nullptr ? job->rows : 1;
+      for (std::int64_t own = 0; own < count; ++own) {
+        *segment++ = rows.copy(as_request(job).results[i].data(), own, count, stage.outputs[i].data, row++, stage.size);
+      }
+    }
+  }
+  std::fill(segment, end, Segment{.count = 1});
+}
+
+void CardLane::gather(const Stage& stage) {
+  if (stage.gather_segments == 0) return;
+  const device::RowMove move{static_cast<const Segment*>(stage.tables.get()),
+                             stage.gather_segments + stage.scatter_segments,
+                             static_cast<std::uint32_t*>(counters_.get()), nullptr};
+  device_.move_rows(move, stage.gather_segments, largest_row(stage, stage.inputs, input_axis), stream_);
+}
+
+void CardLane::scatter(const Stage& stage) {
+  const device::RowMove move{static_cast<const Segment*>(stage.tables.get()) + stage.gather_segments,
+                             stage.gather_segments + stage.scatter_segments,
+                             static_cast<std::uint32_t*>(counters_.get()), static_cast<std::uint32_t*>(ended_.get())};
+  device_.move_rows(move, stage.scatter_segments, largest_row(stage, stage.outputs, output_axis), stream_);
+}
+
+Segment* CardLane::next_table(const Stage& stage) const {
+  const std::size_t slot = started_ % device::mailbox_slots;
+  return static_cast<Segment*>(stage.tables.get()) + slot * (stage.gather_segments + stage.scatter_segments);
+}
+
+}  // namespace treadle::runtime

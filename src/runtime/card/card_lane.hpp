@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "backend/engine.hpp"
+#include "runtime/card/card.hpp"
+#include "runtime/lane_pool.hpp"
+
+namespace treadle::runtime {
+
+/// A model on a card, as its lanes see it. Constant, and safe from any thread.
+struct CardModel {
+  Card& card;
+  backend::CardEngine& engine;
+  device::Budget& budget;
+  const Signature& signature;
+};
+
+/// One stream of batches on the card: gather the rows, run the model, scatter the results. It has one set of buffers
+/// and one arena for all its batch sizes. One thread at a time, except that any may call `has_ended`.
+class CardLane final : public BlockingLane {
+ public:
+  /// Where one batch's tensors lie, and the tables that its gather and scatter read.
+  struct Stage {
+    const Batching* batching = nullptr;
+    std::int64_t size = 1;
+    device::Handle input_memory;
+    std::vector<TensorView> inputs;
+    std::vector<TensorView> outputs;
+    device::Handle tables;
+    std::uint32_t gather_segments = 0;
+    std::uint32_t scatter_segments = 0;
+  };
+
+  /// A captured batch of one size. Must go before its lane does, with its card current.
+  struct Recording {
+    Stage stage;
+    std::unique_ptr<backend::Context> context;
+
+    device::Handle graph;
+  };
+
+  explicit CardLane(const CardModel& model);
+  ~CardLane() override;
+
+  /// Runs a batch of any shape, and waits for it.
+  void run(Requests requests) override;
+
+  /// Runs these requests once, as a batch of `size`, on a context of its own, and then captures that batch.
+  /// Throws ModelError where it cannot be captured.
+  [[nodiscard]] Recording record(Requests requests, std::int64_t size);
+  /// Starts a batch, whose results must be staged already, and returns its number. At most `mailbox_slots` may be in
+  /// flight.
+  std::uint32_t launch(const Recording& recording, Requests requests);
+  [[nodiscard]] bool has_ended(std::uint32_t batch) const noexcept;
+  /// Waits for all that was started. Throws DeviceLost.
+  void drain();
+
+ private:
+  [[nodiscard]] Stage lay_out_batch(const Request& first, const Batching* batching, std::int64_t size);
+  void run_plainly(backend::Context& context, Stage& stage, Requests requests);
+  void begin_batch(const Stage& stage, Requests requests);
+  void fill_scatter(const Stage& stage, Requests requests) const;
+  void gather(const Stage& stage);
+  void scatter(const Stage& stage);
+  [[nodiscard]] device::Segment* next_table(const Stage& stage) const;
+
+  CardModel model_;
+  device::Device& device_;
+  device::Handle usual_stream_;
+  device::Handle urgent_stream_;
+  void* stream_;
+  device::Handle counters_;
+  device::Handle ended_;
+  std::uint32_t started_ = 0;
+  device::GrowingBuffer input_memory_;
+  std::unique_ptr<backend::Executor> executor_;
+  std::unique_ptr<backend::Context> general_context_;
+};
+
+}  // namespace treadle::runtime

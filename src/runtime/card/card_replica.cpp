@@ -1,0 +1,223 @@
+#include "runtime/card/card_replica.hpp"
+
+#include <fmt/format.h>
+
+#include <mutex>
+
+#include "core/layout.hpp"
+#include "runtime/card/graph_capture.hpp"
+#include "runtime/card/staging.hpp"
+#include "runtime/tuning/samples.hpp"
+#include "treadle/errors.hpp"
+
+namespace treadle::runtime {
+namespace {
+
+constexpr int most_graph_lanes = 16;
+// Each of these keeps a thread busy with launches, and more of them only fight over the driver.
+constexpr int plain_lanes = 4;
+
+class CardReplica final : public Replica, Dispatcher::Client {
+ public:
+  CardReplica(Card& card, const backend::CardLoader& loader, const std::string& name, const LoadOptions& options)
+      : card_(card),
+        card_name_(card.device().name()),
+        wants_graphs_(options.graphs),
+        lanes_given_(options.lanes > 0),
+        budget_(card.device(), options.memory_limit),
+        engine_(load_engine(loader)),
+        facts_(engine_->facts()),
+        model_{card, *engine_, budget_, facts_.signature},
+        plain_(lanes_given_ ? options.lanes : plain_lanes, [this] { return std::make_unique<CardLane>(model_); }),
+        graph_lanes_(card, lanes_given_ ? options.lanes : most_graph_lanes),
+        watched_(card.watch(name, [this] { return load(); })) {
+    card.dispatcher().add(*this);
+  }
+
+  CardReplica(const CardReplica&) = delete;
+  CardReplica& operator=(const CardReplica&) = delete;
+  ~CardReplica() override { release(); }
+
+  [[nodiscard]] const backend::Facts& facts() const noexcept override { return facts_; }
+  [[nodiscard]] Card* card() const noexcept override { return &card_; }
+  [[nodiscard]] bool runs_users_code() const noexcept override { return false; }
+  [[nodiscard]] int batch_lanes() const noexcept override { return plain_.size(); }
+
+  void accept(std::unique_ptr<Request>& request, const Order& order) override {
+    card_.throw_if_lost();
+    try {
+      // A request that will start at once is quicker read straight from host memory than sent ahead.
+      const bool will_wait = load() > 2 && request->priority <= 0;
+      stage_inputs(card_, facts_.signature, order, will_wait, *request);
+      if (const auto* graphs = static_cast<const Graphs*>(request->prepared)) {
+        const auto axes = request->batching != nullptr ? request->batching->output_axes : std::span<const int>();
+        stage_results(card_, with_rows(graphs->outputs, axes, request->rows), *request);
+      }
+    } catch (const DeviceLost&) {
+      card_.check_health();
+      card_.throw_if_lost();
+      throw;
+    }
+    if (!request->arrival_copy) return enqueue(std::move(request));
+    // The caller's stream may be far behind. Until it gets there the request joins no batch, and so holds up nobody.
+    const std::scoped_lock lock(arriving_mutex_);
+    arriving_.push_back(std::move(request));
+    any_arriving_ = true;
+    card_.dispatcher().notify();
+  }
+
+  void drop_queued(const std::exception_ptr& reason) override {
+    plain_.drop_queued(reason);
+    graph_lanes_.drop_queued(reason);
+    if (!reason) return;
+    schedule::Jobs dropped;
+    {
+      const std::scoped_lock lock(arriving_mutex_);
+      std::ranges::move(std::exchange(arriving_, {}), std::back_inserter(dropped));
+    }
+    finish_dropped(dropped, reason);
+  }
+
+  bool prepare(const Preparation& preparation) override {
+    if (!wants_graphs_) return true;
+    plain_.trim();
+    std::string failure;
+    try {
+      const std::shared_ptr<void> resume(nullptr, [&](void*) { graph_lanes_.resume(); });
+      std::unique_ptr<Graphs> graphs = capture_graphs(model_, preparation, graph_lanes_.lend(), lanes_given_);
+      graphs->description = fmt::format("{}: {}", preparation.samples.describe(), describe_costs(graphs->costs));
+      graphs_.push_back(graphs.get());
+      publish(std::move(graphs));
+      return true;
+    } catch (const ModelError& error) {
+      failure = error.what();
+    } catch (const OutOfMemory& error) {
+      failure = error.what();
+    }
+    card_.check_health();
+    card_.throw_if_lost();
+    const std::scoped_lock lock(failure_mutex_);
+    failure_ = fmt::format("none for {}, which runs without: {}", preparation.samples.describe(),
+                           failure.substr(0, failure.find('\n')));
+    return true;
+  }
+
+  void settle() override {
+    plain_.trim();
+    card_.trim();
+    const device::Handle current = card_.device().make_current();
+    engine_->settle();
+  }
+
+  void release() override {
+    if (!engine_) return;
+    card_.dispatcher().remove(*this);
+    plain_.release();
+    const device::Handle current = card_.device().make_current();
+    auto& lanes = graph_lanes_.lend();
+    for (Graphs* graphs : graphs_) graphs->recordings.clear();
+    lanes.clear();
+    engine_.reset();
+    card_.trim();
+  }
+
+  [[nodiscard]] std::string describe() const override {
+    std::string text = fmt::format("  device    cuda:{} ({}), holding {}\n", card_.device().ordinal(), card_name_,
+                                   size_text(budget_.used()));
+    int graph_lanes = 0;
+    std::string graphs;
+    for (const Prepared* shape = prepared(); shape != nullptr; shape = shape->older) {
+      graph_lanes = std::max(graph_lanes, shape->costs.sizes.front().lanes());
+      graphs += fmt::format("  graphs    {}\n", shape->description);
+    }
+    const std::scoped_lock lock(failure_mutex_);
+    if (!failure_.empty()) graphs += fmt::format("  graphs    {}\n", failure_);
+    if (graphs.empty())
+      graphs =
+          wants_graphs_ ? "  graphs    none, as no shape is known yet; see warm_up\n" : "  graphs    off, as asked\n";
+    return text +
+           fmt::format("  lanes     {} for graphs, and up to {} for other shapes\n", graph_lanes, plain_.size()) +
+           graphs;
+  }
+
+  void add_memory_to(Stats& stats) const override {
+    stats.card_bytes += budget_.used();
+    stats.staging_bytes += card_.staging_bytes();
+  }
+
+ private:
+  std::unique_ptr<backend::CardEngine> load_engine(const backend::CardLoader& loader) {
+    const device::Handle current = card_.device().make_current();
+    return loader(budget_);
+  }
+
+  void enqueue(std::unique_ptr<Request> request) {
+    if (request->prepared != nullptr && graph_lanes_.add(request)) return;
+    request->costs = nullptr;
+    plain_.add(std::move(request));
+  }
+
+  Dispatcher::Activity poll(Time now) override {
+    const Dispatcher::Activity arrivals = any_arriving_ ? poll_arrivals() : Dispatcher::Activity::idle;
+    return std::max(arrivals, graph_lanes_.poll(now));
+  }
+
+  Dispatcher::Activity poll_arrivals() {
+    std::vector<std::unique_ptr<Request>> arrived;
+    {
+      const std::scoped_lock lock(arriving_mutex_);
+      // One stream's copies end in order, so behind one that has not, there is no need to ask.
+      std::vector<void*> behind;
+      for (auto& request : arriving_) {
+        void* stream = request->delivery.place.stream;
+        if (!request->is_abandoned() && (std::ranges::count(behind, stream) != 0 || !has_arrived(*request))) {
+          if (behind.empty() || behind.back() != stream) behind.push_back(stream);
+          continue;
+        }
+        arrived.push_back(std::move(request));
+      }
+      std::erase(arriving_, nullptr);
+      any_arriving_ = !arriving_.empty();
+    }
+    for (auto& request : arrived) enqueue(std::move(request));
+    return arrived.empty() ? Dispatcher::Activity::waiting : Dispatcher::Activity::progressed;
+  }
+
+  bool has_arrived(Request& request) {
+    try {
+      return request.arrival_copy->ended = card_.device().has_reached(request.arrival_copy->event.get());
+    } catch (const Error&) {
+      return card_.check_health() != nullptr;  // The lanes then fail it.
+    }
+  }
+
+  Card& card_;
+  std::string card_name_;
+  bool wants_graphs_;
+  bool lanes_given_;
+  device::Budget budget_;
+  std::unique_ptr<backend::CardEngine> engine_;
+  backend::Facts facts_;
+  CardModel model_;
+  LanePool plain_;
+  GraphLanes graph_lanes_;
+  std::vector<Graphs*> graphs_;
+  device::Handle watched_;
+
+  os::BriefMutex arriving_mutex_;
+  std::vector<std::unique_ptr<Request>> arriving_;
+  std::atomic<bool> any_arriving_{false};
+
+  mutable std::mutex failure_mutex_;
+  /// Why the last shape that has no graphs has none.
+  std::string failure_;
+};
+
+}  // namespace
+
+std::unique_ptr<Replica> make_card_replica(Card& card, const backend::CardLoader& loader, const std::string& name,
+                                           const LoadOptions& options) {
+  return std::make_unique<CardReplica>(card, loader, name, options);
+}
+
+}  // namespace treadle::runtime

@@ -1,0 +1,114 @@
+#include "runtime/card/graph_lanes.hpp"
+
+#include <thread>
+
+namespace treadle::runtime {
+
+bool GraphLanes::add(std::unique_ptr<Request>& request) {
+  const Time now = Clock::now();
+  {
+    const std::scoped_lock lock(mutex_);
+    if (lent_) return false;
+    scheduler_.add(std::move(request), now);
+    idle_ = false;
+  }
+  start_next(now);
+  card_.dispatcher().notify();
+  return true;
+}
+
+Dispatcher::Activity GraphLanes::poll(Time now) {
+  if (idle_) return Dispatcher::Activity::idle;
+  const std::exception_ptr fault = card_.fault();
+  if (fault) drop_queued(fault);
+  bool progressed = false;
+  for (std::size_t lane = 0; lane < slots_.size(); ++lane) {
+    const std::int64_t awaited = slots_[lane].awaited;
+    if (awaited < 0) continue;
+    const bool ended = lanes_[lane]->has_ended(static_cast<std::uint32_t>(awaited));
+    if (!ended && !fault) continue;
+    land(slots_[lane], now, ended ? nullptr : fault);
+    progressed = true;
+  }
+  while (now >= due_.load() && start_next(now)) progressed = true;
+  return progressed ? Dispatcher::Activity::progressed : Dispatcher::Activity::waiting;
+}
+
+void GraphLanes::drop_queued(const std::exception_ptr& reason) {
+  schedule::Jobs dropped;
+  {
+    const std::scoped_lock lock(mutex_);
+    scheduler_.remove(!reason, dropped);
+    idle_ = scheduler_.is_idle();
+    due_ = Time::min();
+  }
+  finish_dropped(dropped, reason);
+}
+
+std::vector<std::unique_ptr<CardLane>>& GraphLanes::lend() {
+  {
+    const std::scoped_lock lock(mutex_);
+    lent_ = true;
+  }
+  while (!idle_) std::this_thread::sleep_for(std::chrono::microseconds(200));
+  lanes_.resize(slots_.size());
+  return lanes_;
+}
+
+void GraphLanes::resume() {
+  const std::scoped_lock lock(mutex_);
+  lent_ = false;
+}
+
+bool GraphLanes::start_next(Time now) {
+  schedule::Jobs dropped;
+  std::unique_lock lock(mutex_);
+  std::optional<schedule::Batch> batch = scheduler_.next(now, dropped);
+  due_ = batch ? Time::min() : scheduler_.wake_time();
+  idle_ = scheduler_.is_idle();
+  lock.unlock();
+  if (batch) launch(std::move(*batch), now);
+  finish_dropped(dropped);
+  return batch.has_value();
+}
+
+void GraphLanes::launch(schedule::Batch batch, Time now) {
+  const auto& graphs = static_cast<const Graphs&>(*as_request(batch.jobs.front()).prepared);
+  const CardLane::Recording& recording = graphs.recordings.lower_bound(batch.rows)->second[batch.lane];
+  Slot& slot = slots_[batch.lane];
+  try {
+    const std::scoped_lock lock(slot.mutex);
+    const std::uint32_t number = lanes_[batch.lane]->launch(recording, batch.jobs);
+    slot.flights.push_back({std::move(batch), number, now});
+    slot.awaited = slot.flights.front().number;
+  } catch (const std::exception&) {
+    const std::exception_ptr fault = card_.check_health();
+    end(std::move(batch), now, fault ? fault : current_error());
+  }
+}
+
+void GraphLanes::land(Slot& slot, Time now, const std::exception_ptr& error) {
+  std::unique_lock lock(slot.mutex);
+  Flight flight = std::move(slot.flights.front());
+  slot.flights.pop_front();
+  slot.awaited = slot.flights.empty() ? -1 : std::int64_t{slot.flights.front().number};
+  lock.unlock();
+  for (const auto& job : flight.batch.jobs) {
+    if (const auto& upload = as_request(job).upload) upload->ended = true;
+  }
+  count_batch(flight.batch, flight.started, std::max(now, flight.started), true);
+  end(std::move(flight.batch), now, error);
+}
+
+void GraphLanes::end(schedule::Batch batch, Time now, const std::exception_ptr& error) {
+  {
+    const std::scoped_lock lock(mutex_);
+    scheduler_.finish(batch.lane, now);
+  }
+  // The card first, and then the callers: waking a batch of them takes far longer than a launch.
+  if (!error) start_next(now);
+  for (auto& job : batch.jobs) finish(std::move(job), error);
+  if (error) drop_queued(nullptr);
+}
+
+}  // namespace treadle::runtime

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "runtime/card/card_lane.hpp"
+#include "runtime/replica.hpp"
+
+namespace treadle::runtime {
+
+/// A shape with a graph for each batch size and lane that its costs name.
+struct Graphs final : Prepared {
+  /// The types and shapes of a request's outputs; of one row, if the model is batched.
+  std::vector<TensorView> outputs;
+  /// By size, then by lane.
+  std::map<std::int64_t, std::vector<CardLane::Recording>> recordings;
+};
+
+/// The lanes that replay graphs. They need no thread: a batch is started by the caller who makes it due, or by the
+/// dispatcher, which also sees it end. Safe from any thread.
+class GraphLanes {
+ public:
+  GraphLanes(Card& card, int most_lanes) : card_(card), scheduler_(most_lanes, true), slots_(most_lanes) {}
+
+  /// Queues a request that has graphs. False, and the request is left alone, while the lanes are lent.
+  bool add(std::unique_ptr<Request>& request);
+  /// For the dispatcher.
+  Dispatcher::Activity poll(Time now);
+  /// Ends the queued requests with `reason`; or, given none, clears out those that have ended already.
+  void drop_queued(const std::exception_ptr& reason);
+
+  /// Waits for the lanes to run dry, and lends them, some perhaps not made yet, until `resume`.
+  std::vector<std::unique_ptr<CardLane>>& lend();
+  void resume();
+
+  [[nodiscard]] int most_lanes() const noexcept { return static_cast<int>(slots_.size()); }
+
+ private:
+  struct Flight {
+    schedule::Batch batch;
+    std::uint32_t number;
+    Time started;
+  };
+  struct Slot {
+    os::BriefMutex mutex;
+    std::deque<Flight> flights;
+    /// The number of the oldest flight, or -1: all that polling reads.
+    std::atomic<std::int64_t> awaited{-1};
+  };
+
+  bool start_next(Time now);
+  void launch(schedule::Batch batch, Time now);
+  void land(Slot& slot, Time now, const std::exception_ptr& error);
+  void end(schedule::Batch batch, Time now, const std::exception_ptr& error);
+
+  Card& card_;
+  os::BriefMutex mutex_;
+  schedule::Scheduler scheduler_;
+  bool lent_ = false;
+  /// When the scheduler is next worth asking, and whether it holds anything: both are read without the lock.
+  std::atomic<Time> due_{never};
+  std::atomic<bool> idle_{true};
+  std::vector<Slot> slots_;
+  std::vector<std::unique_ptr<CardLane>> lanes_;
+};
+
+}  // namespace treadle::runtime

@@ -1,0 +1,112 @@
+#include "runtime/completion.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "treadle/errors.hpp"
+
+namespace treadle::runtime {
+namespace {
+
+std::atomic<int> spinning_callers{0};
+
+}  // namespace
+
+Completion::Completion(std::shared_ptr<Counters> counters) : counters_(std::move(counters)) {
+  if (counters_) ++counters_->accepted;
+}
+
+bool Completion::begin() noexcept {
+  Phase expected = Phase::queued;
+  return phase_.compare_exchange_strong(expected, Phase::running);
+}
+
+void Completion::publish(Outputs outputs, std::exception_ptr error) {
+  if (counters_) {
+    if (error) ++counters_->failures;
+    ++counters_->ended;
+  }
+  std::vector<std::function<void()>> next;
+  outputs_ = std::move(outputs);
+  error_ = std::move(error);
+  ended_.set();
+  {
+    const std::scoped_lock lock(mutex_);
+    published_ = true;
+    next.swap(next_);
+  }
+  for (const auto& step : next) step();
+}
+
+void Completion::succeed(Outputs outputs) {
+  if (claim()) publish(std::move(outputs), nullptr);
+}
+
+void Completion::fail(std::exception_ptr error) {
+  if (claim()) publish({}, std::move(error));
+}
+
+void Completion::expire() {
+  if (claim())
+    publish({}, std::make_exception_ptr(DeadlineExceeded("the request could not be answered within its timeout")));
+}
+
+bool Completion::cancel() {
+  Phase expected = Phase::queued;
+  if (!phase_.compare_exchange_strong(expected, Phase::claimed)) return false;
+  publish({}, std::make_exception_ptr(Cancelled("the request was cancelled")));
+  return true;
+}
+
+void Completion::on_end(std::function<void()> next) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!published_) {
+      next_.push_back(std::move(next));
+      return;
+    }
+  }
+  next();
+}
+
+bool Completion::wait_for(Duration limit) {
+  if (has_ended()) return true;
+  if (generation_ != os::fork_generation())
+    throw Closed("this request was made before a fork, and ends only in the parent");
+  return ended_.wait_for(limit);
+}
+
+void Completion::await(Time deadline, void (*while_waiting)(), bool spin) {
+  if (spin) spin_briefly(deadline);
+  while (!has_ended()) {
+    const Duration left = deadline - Clock::now();
+    if (left <= Duration::zero()) {
+      expire();
+      ended_.wait();
+    } else if (!wait_for(while_waiting != nullptr ? std::min(left, interrupt_interval) : left) &&
+               while_waiting != nullptr) {
+      try {
+        while_waiting();
+      } catch (...) {
+        fail(std::make_exception_ptr(Cancelled("the caller was interrupted")));
+        throw;
+      }
+    }
+  }
+}
+
+Outputs& Completion::outputs() {
+  if (error_) std::rethrow_exception(error_);
+  return outputs_;
+}
+
+void Completion::spin_briefly(Time deadline) const {
+  // Half the cores stay free, for the dispatcher and for the program's other work.
+  if (++spinning_callers <= os::cores() / 2) {
+    const Time until = std::min(deadline, Clock::now() + std::chrono::milliseconds(3));
+    while (!has_ended() && Clock::now() < until) os::relax();
+  }
+  --spinning_callers;
+}
+
+}  // namespace treadle::runtime

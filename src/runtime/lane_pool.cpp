@@ -1,0 +1,123 @@
+#include "runtime/lane_pool.hpp"
+
+#include <utility>
+
+#include "runtime/lifetime.hpp"
+
+namespace treadle::runtime {
+
+LanePool::LanePool(int lanes, MakeLane make_lane)
+    : make_lane_(std::move(make_lane)), scheduler_(lanes, false), slots_(lanes) {}
+
+void LanePool::add(std::unique_ptr<Request> request) {
+  const Time now = Clock::now();
+  std::unique_lock lock(mutex_);
+  scheduler_.add(std::move(request), now);
+  dispatch(std::move(lock), now);
+}
+
+bool LanePool::try_run_here(std::unique_ptr<Request>& request) {
+  schedule::Batch batch{.rows = request->rows};
+  {
+    const std::scoped_lock lock(mutex_);
+    const std::optional<int> lane = scheduler_.claim(*request, request->arrival);
+    if (!lane) return false;
+    batch.lane = *lane;
+    slots_[*lane].busy = true;
+  }
+  batch.jobs.push_back(std::move(request));
+  const ServingScope serving;
+  execute(std::move(batch), true);
+  return true;
+}
+
+void LanePool::drop_queued(const std::exception_ptr& reason) {
+  schedule::Jobs dropped;
+  {
+    const std::scoped_lock lock(mutex_);
+    scheduler_.remove(!reason, dropped);
+  }
+  finish_dropped(dropped, reason);
+}
+
+void LanePool::trim() {
+  std::vector<std::unique_ptr<BlockingLane>> idle;  // Freed after the lock is let go.
+  const std::scoped_lock lock(mutex_);
+  for (Slot& slot : slots_) {
+    if (!slot.busy) idle.push_back(std::move(slot.lane));
+  }
+}
+
+void LanePool::release() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+  }
+  for (Slot& slot : slots_) {
+    slot.called.set();
+    if (slot.thread.joinable()) slot.thread.join();
+  }
+  trim();
+}
+
+void LanePool::dispatch(std::unique_lock<os::BriefMutex> lock, Time now) {
+  schedule::Jobs dropped;
+  std::vector<Slot*> called;
+  while (std::optional<schedule::Batch> batch = scheduler_.next(now, dropped)) {
+    Slot& slot = slots_[batch->lane];
+    slot.busy = true;
+    slot.batch = std::move(batch);
+    if (!slot.thread.joinable()) slot.thread = os::start_thread("treadle-lane", [this, &slot] { serve(slot); });
+    called.push_back(&slot);
+  }
+  lock.unlock();
+  for (Slot* slot : called) slot->called.set();
+  finish_dropped(dropped);
+}
+
+void LanePool::serve(Slot& slot) {
+  const ServingScope serving;
+  while (true) {
+    slot.called.wait();
+    slot.called.clear();
+    std::unique_lock lock(mutex_);
+    if (stopping_) return;
+    std::optional<schedule::Batch> batch = std::exchange(slot.batch, std::nullopt);
+    lock.unlock();
+    if (batch) execute(std::move(*batch), false);
+  }
+}
+
+void LanePool::execute(schedule::Batch batch, bool for_this_thread) {
+  Slot& slot = slots_[batch.lane];
+  const Requests requests = batch.jobs;
+  const Time started = Clock::now();
+  std::vector<std::exception_ptr> errors(requests.size(), attempt(slot, requests, for_this_thread));
+  if (errors.front() && requests.size() > 1) {
+    // Only the request that made the batch fail may fail.
+    for (std::size_t i = 0; i < requests.size(); ++i) errors[i] = attempt(slot, requests.subspan(i, 1), false);
+  }
+  const Time ended = Clock::now();
+  count_batch(batch, started, ended, false);
+
+  std::unique_lock lock(mutex_);
+  slot.busy = false;
+  scheduler_.finish(batch.lane, ended);
+  dispatch(std::move(lock), ended);
+  for (std::size_t i = 0; i < errors.size(); ++i) finish(std::move(batch.jobs[i]), errors[i]);
+}
+
+std::exception_ptr LanePool::attempt(Slot& slot, Requests requests, bool for_this_thread) noexcept {
+  try {
+    if (!slot.lane) slot.lane = make_lane_();
+    slot.lane->run(requests);
+    return nullptr;
+  } catch (const std::exception&) {
+    return current_error();
+  } catch (...) {
+    // Such as an interrupt, which is meant for the thread that it struck.
+    return for_this_thread ? std::current_exception() : current_error();
+  }
+}
+
+}  // namespace treadle::runtime

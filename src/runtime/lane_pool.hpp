@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "os/brief_mutex.hpp"
+#include "os/flag.hpp"
+#include "runtime/request.hpp"
+
+namespace treadle::runtime {
+
+/// Runs one batch at a time, to its end. One thread at a time.
+class BlockingLane {
+ public:
+  virtual ~BlockingLane() = default;
+  /// Fills in each request's results, or throws.
+  virtual void run(Requests requests) = 0;
+};
+
+/// Lanes whose runs may block or need Python, each with a thread of its own. Lanes and threads are made at first use.
+/// Safe from any thread.
+class LanePool {
+ public:
+  using MakeLane = std::function<std::unique_ptr<BlockingLane>()>;
+
+  LanePool(int lanes, MakeLane make_lane);
+  ~LanePool() { release(); }
+
+  void add(std::unique_ptr<Request> request);
+  /// Runs the request on this thread, to its end, if a lane is free and nothing is queued. Otherwise leaves it alone.
+  bool try_run_here(std::unique_ptr<Request>& request);
+  /// Ends the queued requests with `reason`; or, given none, clears out those that have ended already.
+  void drop_queued(const std::exception_ptr& reason);
+  /// Frees the memory of the lanes that are idle.
+  void trim();
+  /// Joins the threads and frees the lanes. Nothing may be queued or running.
+  void release();
+
+  [[nodiscard]] int size() const noexcept { return static_cast<int>(slots_.size()); }
+
+ private:
+  struct Slot {
+    /// Belongs to whoever the scheduler gave the lane to.
+    std::unique_ptr<BlockingLane> lane;
+    bool busy = false;
+    std::optional<schedule::Batch> batch;
+    os::Flag called;
+    std::thread thread;
+  };
+
+  void dispatch(std::unique_lock<os::BriefMutex> lock, Time now);
+  void serve(Slot& slot);
+  void execute(schedule::Batch batch, bool for_this_thread);
+  std::exception_ptr attempt(Slot& slot, Requests requests, bool for_this_thread) noexcept;
+
+  MakeLane make_lane_;
+  os::BriefMutex mutex_;
+  schedule::Scheduler scheduler_;
+  std::vector<Slot> slots_;
+  bool stopping_ = false;
+};
+
+}  // namespace treadle::runtime

@@ -1,0 +1,185 @@
+#include "runtime/loading/onnx_on_card.hpp"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <thread>
+
+#include "backend/cache.hpp"
+#include "backend/onnxruntime/session.hpp"
+#include "backend/tensorrt/engine.hpp"
+#include "core/layout.hpp"
+#include "runtime/card/card_replica.hpp"
+#include "runtime/loading/plan_check.hpp"
+#include "runtime/tuning/batch_trial.hpp"
+
+namespace treadle::runtime {
+namespace {
+
+using backend::ModelFile;
+
+// The batch axis has a range by default. Any other cannot be guessed.
+std::map<std::string, ShapeRange> ranges_to_build(const Signature& signature, const LoadOptions& options) {
+  const Profile asked = Signature::of(signature.inputs, signature.outputs, options.shapes).profiles.front();
+  const auto candidates = candidate_axes(signature);
+  std::map<std::string, ShapeRange> ranges;
+  for (std::size_t i = 0; i < signature.inputs.size(); ++i) {
+    const TensorSpec& spec = signature.inputs[i];
+    if (std::ranges::count(spec.shape, -1) == 0) continue;
+    ShapeRange& range = ranges[spec.name] = asked.shapes[i];
+    for (std::size_t axis = 0; axis < spec.shape.size(); ++axis) {
+      const bool is_batch = !candidates.empty() && std::cmp_equal(candidates.front()[i], axis);
+      if (range.max[axis] == unbounded && !is_batch) {
+        throw Unbuildable(fmt::format(
+            "TensorRT needs to know how large input {} can be; give its smallest and largest shape in `shapes`",
+            to_text(spec)));
+      }
+      if (range.max[axis] == unbounded) {
+        range.min[axis] = 1;
+        range.max[axis] = options.max_batch != 0 ? options.max_batch : 64;
+      }
+      if (range.opt[axis] == -1)
+        range.opt[axis] = is_batch ? std::clamp<std::int64_t>(16, range.min[axis], range.max[axis]) : range.max[axis];
+    }
+  }
+  return ranges;
+}
+
+/// Says every few seconds that a slow step is still going. One thread.
+class Heartbeat {
+ public:
+  Heartbeat(const LoadOptions& options, std::string step) {
+    if (!options.progress) return;
+    options.progress(step);
+    thread_ = os::start_thread("treadle-beat", [this, &options, step = std::move(step)] {
+      try {
+        for (int seconds = 5; !done_.wait_for(std::chrono::seconds(5)); seconds += 5)
+          options.progress(fmt::format("{} ({} s)", step, seconds));
+      } catch (...) {
+        return;  // The loading thread meets the same at its next report.
+      }
+    });
+  }
+  Heartbeat(const Heartbeat&) = delete;
+  Heartbeat& operator=(const Heartbeat&) = delete;
+  ~Heartbeat() {
+    done_.set();
+    if (thread_.joinable()) thread_.join();
+  }
+
+ private:
+  os::Flag done_;
+  std::thread thread_;
+};
+
+/// One load of an ONNX file onto cards. A cache entry is a line of JSON, with what the plan does not keep of the file,
+/// and then the plan. One thread.
+class Conversion {
+ public:
+  Conversion(const std::string& name, const ModelFile& onnx, std::shared_ptr<backend::trt::Library> library,
+             const LoadOptions& options)
+      : name_(name), onnx_(onnx), library_(std::move(library)), options_(options), cache_(options.cache) {
+    key_ = fmt::format("1 {} {} half={} rows={}", onnx.fingerprint(), library_->version(), half(), options.max_batch);
+    for (const auto& [input, range] : options.shapes) {
+      key_ += fmt::format(" {:?}{}{}{}", input, to_text(range.min), to_text(range.opt), to_text(range.max));
+    }
+  }
+
+  Model open(const std::vector<int>& cards) {
+    std::vector<std::unique_ptr<Replica>> replicas;
+    replicas.reserve(cards.size());
+    for (const int ordinal : cards) replicas.push_back(replica_on(Card::get(ordinal)));
+    return open_replicas(name_, std::move(replicas), options_, "", [&](ModelState& state) {
+      for (const auto& [key, entry] : built_) {
+        if (options_.verify) check_plan(*reference_, state.tuner().subject(*entry.replica), state.options());
+        cache_.store("plan", key, entry.content);
+      }
+      reference_.reset();
+    });
+  }
+
+ private:
+  struct Built {
+    std::string content;
+    Replica* replica;
+  };
+
+  [[nodiscard]] bool half() const { return options_.precision == "fp16"; }
+
+  std::unique_ptr<Replica> replica_on(Card& card) {
+    // A plan that was never checked must not pass for one that was.
+    const std::string key = fmt::format("{} {} checked={}", key_, card.device().name(), options_.verify);
+    if (const auto found = built_.find(key); found != built_.end()) return load_entry(card, found->second.content);
+    if (const auto entry = cache_.find("plan", key)) {
+      try {
+        return load_entry(card, *entry);
+      } catch (const ModelError&) {
+        if (options_.progress) options_.progress("the cached plan no longer loads");
+      }
+    }
+    std::string entry = build_entry(card);
+    std::unique_ptr<Replica> replica = load_entry(card, entry);
+    require_same_tensors(replica->facts().signature);
+    built_[key] = {std::move(entry), replica.get()};
+    return replica;
+  }
+
+  std::string build_entry(Card& card) {
+    if (!reference_) reference_ = backend::ort::open_session(onnx_.path);
+    const Signature& signature = reference_->facts().signature;
+    const auto ranges = ranges_to_build(signature, options_);
+    nlohmann::json header{{"metadata", reference_->facts().metadata}, {"order", nlohmann::json::array()}};
+    for (const auto* specs : {&signature.inputs, &signature.outputs}) {
+      for (const TensorSpec& spec : *specs) header["order"].push_back(spec.name);
+    }
+    const Heartbeat heartbeat(options_, fmt::format("building a plan with {}", library_->version()));
+    const device::Handle current = card.device().make_current();
+    try {
+      return header.dump() + '\n' + library_->build(onnx_.path, ranges, half());
+    } catch (const ModelError& error) {
+      throw Unbuildable(fmt::format("{} cannot build it: {}", library_->version(), error.what()));
+    }
+  }
+
+  [[nodiscard]] std::unique_ptr<Replica> load_entry(Card& card, const std::string& entry) const {
+    const std::size_t line_end = entry.find('\n');
+    const auto header = nlohmann::json::parse(entry.substr(0, line_end));
+    const ModelFile plan{
+        .bytes = entry.substr(line_end + 1), .metadata = header.at("metadata"), .order = header.at("order")};
+    const auto loader = [&](device::Budget& budget) {
+      return backend::trt::load_plan(library_, plan, options_, budget);
+    };
+    return make_card_replica(card, loader, name_, options_);
+  }
+
+  // TensorRT narrows some types and drops unused inputs, and callers must not have to know.
+  void require_same_tensors(const Signature& built) const {
+    const Signature& wanted = reference_->facts().signature;
+    const auto same = [](const TensorSpec& a, const TensorSpec& b) { return a.name == b.name && a.dtype == b.dtype; };
+    if (!std::ranges::equal(built.inputs, wanted.inputs, same) ||
+        !std::ranges::equal(built.outputs, wanted.outputs, same)) {
+      throw Unbuildable(fmt::format("{} changes the names or types of its inputs or outputs", library_->version()));
+    }
+  }
+
+  const std::string& name_;
+  const ModelFile& onnx_;
+  std::shared_ptr<backend::trt::Library> library_;
+  const LoadOptions& options_;
+  backend::Cache cache_;
+  std::string key_;
+  std::unique_ptr<backend::HostEngine> reference_;
+  /// New plans by key, to be cached once checked.
+  std::map<std::string, Built> built_;
+};
+
+}  // namespace
+
+Model open_onnx_on_cards(const std::string& name, const ModelFile& onnx,
+                         const std::shared_ptr<backend::trt::Library>& library, const std::vector<int>& cards,
+                         const LoadOptions& options) {
+  return Conversion(name, onnx, library, options).open(cards);
+}
+
+}  // namespace treadle::runtime

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+
+#include "backend/model_file.hpp"
+#include "backend/tensorrt/api.hpp"
+#include "runtime/loading/open.hpp"
+#include "treadle/errors.hpp"
+
+namespace treadle::runtime {
+
+/// TensorRT cannot make a plan of this model, which may still run on the CPU.
+class Unbuildable : public ModelError {
+ public:
+  using ModelError::ModelError;
+};
+
+/// Builds a plan for each card, or finds one in the cache, and checks a new one against ONNX Runtime before use.
+[[nodiscard]] Model open_onnx_on_cards(const std::string& name, const backend::ModelFile& onnx,
+                                       const std::shared_ptr<backend::trt::Library>& library,
+                                       const std::vector<int>& cards, const LoadOptions& options);
+
+}  // namespace treadle::runtime

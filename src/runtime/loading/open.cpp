@@ -1,0 +1,120 @@
+#include "runtime/loading/open.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "backend/function_engine.hpp"
+#include "runtime/card/card_replica.hpp"
+#include "runtime/host_replica.hpp"
+#include "runtime/lifetime.hpp"
+#include "treadle/errors.hpp"
+
+namespace treadle::runtime {
+namespace {
+
+int card_named(std::string_view device) {
+  constexpr std::string_view prefix = "cuda:";
+  if (device == "cuda") return 0;
+  int ordinal = -1;
+  if (device.starts_with(prefix) &&
+      std::from_chars(device.data() + prefix.size(), device.data() + device.size(), ordinal).ptr ==
+          device.data() + device.size() &&
+      ordinal >= 0) {
+    return ordinal;
+  }
+  throw InvalidInput(fmt::format(
+      "the device '{}' is not one of 'auto', 'cpu', 'cuda' or 'cuda:N'; several must all be cards", device));
+}
+
+void check_limits(const LoadOptions& options) {
+  constexpr int most_lanes = 256;
+  constexpr std::int64_t most_rows = 16384;
+  if (options.lanes < 0 || options.lanes > most_lanes)
+    throw InvalidInput(fmt::format("lanes is {}, and may be 1 to {}", options.lanes, most_lanes));
+  if (options.max_batch < 0 || options.max_batch > most_rows) {
+    throw InvalidInput(fmt::format("max_batch is {}, and may be 1 to {}", options.max_batch, most_rows));
+  }
+  if (!options.precision.empty() && options.precision != "fp32" && options.precision != "fp16") {
+    throw InvalidInput(fmt::format("precision is '{}', and may be 'fp32' or 'fp16'", options.precision));
+  }
+}
+
+}  // namespace
+
+Placement::Placement(const LoadOptions& options) {
+  check_limits(options);
+  const std::vector<std::string>& devices = options.devices;
+  if (devices.empty()) throw InvalidInput("no device is named; give 'auto', 'cpu', or cards such as 'cuda:0'");
+  if (devices == std::vector<std::string>{"cpu"}) return;
+  automatic = devices == std::vector<std::string>{"auto"};
+  for (const std::string& device : devices) {
+    const int card = automatic ? 0 : card_named(device);
+    if (std::ranges::count(cards, card) != 0) throw InvalidInput(fmt::format("cuda:{} is named twice", card));
+    cards.push_back(card);
+  }
+}
+
+Model guarded_load(const std::string& name, const std::function<Model()>& load) {
+  return quiet_at_exit([&] {
+    const auto named = [&](const std::exception& error) { return fmt::format("{}: {}", name, error.what()); };
+    try {
+      const Admission::Ticket loading = hold_off_exit();
+      return load();
+    } catch (const InvalidInput& error) {
+      throw InvalidInput(named(error));
+    } catch (const ModelError& error) {
+      throw ModelError(named(error));
+    } catch (const OutOfMemory& error) {
+      throw OutOfMemory(named(error), error.bytes());
+    } catch (const std::bad_alloc&) {
+      throw OutOfMemory(name + ": the host is out of memory", 0);
+    } catch (const std::filesystem::filesystem_error& error) {
+      throw ModelError(named(error));
+    }
+  });
+}
+
+Model open_replicas(const std::string& name, std::vector<std::unique_ptr<Replica>> replicas, LoadOptions options,
+                    const std::string& note, const std::function<void(ModelState&)>& before_tuning) {
+  const backend::Facts& facts = replicas.front()->facts();
+  if (facts.signature.outputs.empty()) throw ModelError("the model has no outputs");
+  const std::string backend = facts.backend;
+  if (const auto make_example = std::exchange(options.make_example, nullptr))
+    options.example = make_example(facts.signature.inputs);
+  const std::shared_ptr<ModelState> state =
+      manage(std::make_unique<ModelState>(name, std::move(replicas), std::move(options), note));
+  stop_before_statics_of(backend);
+  if (before_tuning) before_tuning(*state);
+  state->tune();
+  // Again, for the statics that a library makes only as it first runs.
+  stop_before_statics_of(backend + ", having run");
+  return Model(state);
+}
+
+Model open_on_host(const std::string& name, std::unique_ptr<backend::HostEngine> engine, const LoadOptions& options,
+                   const std::string& note) {
+  std::vector<std::unique_ptr<Replica>> replicas;
+  replicas.push_back(make_host_replica(std::move(engine), options));
+  return open_replicas(name, std::move(replicas), options, note);
+}
+
+Model open_function(const std::string& name, BatchFunction function, backend::Facts facts, const LoadOptions& options) {
+  return guarded_load(name, [&] {
+    const Placement placement(options);
+    if (!placement.automatic && !placement.cards.empty())
+      throw InvalidInput("a function runs on the CPU, and a card was named");
+    return open_on_host(name, backend::function_engine(std::move(function), std::move(facts)), options);
+  });
+}
+
+Model open_on_cards(const std::string& name, const std::vector<int>& cards, const backend::CardLoader& loader,
+                    const LoadOptions& options) {
+  std::vector<std::unique_ptr<Replica>> replicas;
+  replicas.reserve(cards.size());
+  for (const int card : cards) replicas.push_back(make_card_replica(Card::get(card), loader, name, options));
+  return open_replicas(name, std::move(replicas), options);
+}
+
+}  // namespace treadle::runtime

@@ -1,0 +1,261 @@
+#include "runtime/model_state.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "runtime/card/card.hpp"
+#include "runtime/deadlines.hpp"
+#include "runtime/lifetime.hpp"
+#include "runtime/split.hpp"
+#include "runtime/task_queue.hpp"
+#include "treadle/errors.hpp"
+
+namespace treadle::runtime {
+namespace {
+
+constexpr std::size_t usual_queue = 4096;
+constexpr std::size_t most_queued_bytes = std::size_t{1} << 30;
+
+// Where the caller's own inputs are, which is where its outputs go.
+Place place_of(const Order& order) {
+  for (std::size_t i = 0; i < order.inputs.size(); ++i) {
+    if (order.inputs[i].place.on_card() && (order.resident.empty() || !order.resident[i])) return order.inputs[i].place;
+  }
+  return {};
+}
+
+}  // namespace
+
+ModelState::ModelState(std::string name, std::vector<std::unique_ptr<Replica>> replicas, LoadOptions options,
+                       std::string note)
+    : name_(std::move(name)),
+      note_(std::move(note)),
+      options_(std::move(options)),
+      replicas_(std::move(replicas)),
+      output_specs_(std::make_shared<const std::vector<TensorSpec>>(facts().signature.outputs)),
+      admission_(std::make_shared<Admission>(name_, options_.max_queue != 0 ? options_.max_queue : usual_queue,
+                                             most_queued_bytes)),
+      tuner_(replicas_, options_, [this](Replica& replica, std::vector<TensorView> inputs) {
+        return call_on(replica, {.inputs = std::move(inputs), .internal = true}).release();
+      }) {}
+
+Order ModelState::order_for(Inputs inputs, const CallOptions& options) const {
+  refuse_if_inherited();
+  return {arrange(facts().signature.inputs, std::move(inputs)), options, deadline_after(options.timeout)};
+}
+
+void ModelState::check(const Order& order) const {
+  Request scratch;
+  std::ignore = route(tuner_.tactics(), replica_for(order), order, scratch);
+}
+
+Outputs ModelState::call(Order order) {
+  Replica& replica = replica_for(order);
+  return call_on(replica, std::move(order));
+}
+
+std::shared_ptr<Completion> ModelState::submit(Order order) {
+  std::shared_ptr<Completion> completion = start(order, replica_for(order)).completion;
+  expire_at(order.deadline, completion);
+  return completion;
+}
+
+Admission::Ticket ModelState::reserve(const Order& order) {
+  return admission_->enter(total_bytes(order.inputs), order.options, order.deadline, [this] {
+    for (const auto& replica : replicas_) replica->drop_queued(nullptr);
+  });
+}
+
+void ModelState::await(Completion& completion, const Order& order) {
+  if (completion.has_ended()) return;
+  const Time start = Clock::now();
+  const bool was_quick = answers_quickly_.load(std::memory_order_relaxed);
+  completion.await(order.deadline, order.options.while_waiting, was_quick && replicas_.front()->card() != nullptr);
+  const bool is_quick = Clock::now() - start < std::chrono::milliseconds(2);
+  if (is_quick != was_quick) answers_quickly_.store(is_quick, std::memory_order_relaxed);
+}
+
+Tensor ModelState::hold(const TensorView& input) const {
+  if (!input.place.on_card()) return Tensor::copy_of(input);
+  Card& card = Card::get(input.place.card);
+  device::Handle memory = card.allocate_for_user(input.bytes(), input.place.stream);
+  TensorView copy{.data = memory.get(), .dtype = input.dtype, .shape = input.shape, .place = input.place};
+  card.device().copy_tensor(copy, input, input.place.stream);
+  return {std::move(copy), std::move(memory)};
+}
+
+void ModelState::warm_up(const std::vector<Shape>& shapes) {
+  refuse_if_inherited();
+  const Admission::Ticket visit = admission_->visit();
+  tuner_.warm_up(shapes);
+}
+
+void ModelState::tune() {
+  const std::shared_ptr<void> forget(nullptr, [this](void*) { options_.progress = options_.warn = nullptr; });
+  tuner_.start();
+}
+
+std::string ModelState::describe() const {
+  std::string text = name_ + (healthy()                                   ? ""
+                              : admission_->is_closed() || is_inherited() ? " (closed)"
+                                                                          : " (its card is lost)");
+  text += fmt::format("\n  back end  {}\n", facts().backend);
+  if (!note_.empty()) text += fmt::format("  note      {}\n", note_);
+  for (const TensorSpec& spec : facts().signature.inputs) text += fmt::format("  input     {}\n", to_text(spec));
+  for (const TensorSpec& spec : facts().signature.outputs) text += fmt::format("  output    {}\n", to_text(spec));
+  text += tuner_.describe();
+  if (!is_inherited()) {
+    for (const auto& replica : replicas_) text += replica->describe();
+  }
+  text.pop_back();
+  return text;
+}
+
+Stats ModelState::stats() const {
+  refuse_if_inherited();
+  const Counters& counters = *counters_;
+  Stats stats{.requests = counters.ended,
+              .failures = counters.failures,
+              .batches = counters.batches,
+              .rows = counters.rows,
+              .graph_hits = counters.graph_hits,
+              .queue_seconds = to_seconds(Duration(counters.queue_nanoseconds)),
+              .run_seconds = to_seconds(Duration(counters.run_nanoseconds))};
+  stats.pending = counters.accepted - stats.requests;
+  for (const auto& replica : replicas_) replica->add_memory_to(stats);
+  return stats;
+}
+
+bool ModelState::healthy() const {
+  if (is_inherited() || admission_->is_closed()) return false;
+  return std::ranges::any_of(
+      replicas_, [](const auto& replica) { return replica->card() == nullptr || !replica->card()->check_health(); });
+}
+
+std::size_t ModelState::appetite(const Order& order) const {
+  const Tactics& tactics = tuner_.tactics();
+  const bool on_card = replicas_.front()->card() != nullptr;
+  const std::int64_t rows = tactics.batching ? std::max<std::int64_t>(1, tactics.batching->rows_in(order.inputs)) : 1;
+  const std::int64_t lanes = on_card ? 16 : replicas_.front()->batch_lanes();
+  const auto requests = static_cast<std::size_t>(std::max(2 * lanes, tactics.merge ? 3 * tactics.most_rows / rows : 0));
+  const std::size_t affordable = std::max<std::size_t>(2, most_queued_bytes / 4 / (total_bytes(order.inputs) + 1));
+  return std::min({requests * replicas_.size(), affordable, admission_->most_requests()});
+}
+
+void ModelState::close() {
+  if (is_inherited()) return;
+  stop_accepting();
+  try {
+    const Admission::Ticket using_libraries = hold_off_exit();
+    for (const auto& replica : replicas_) replica->drop_queued(nullptr);
+    // A function that never returns would keep this close, and so the exit, waiting for ever.
+    while (!drain(Clock::now() + interrupt_interval)) {
+      if (is_exiting()) return;
+    }
+    const std::scoped_lock lock(release_mutex_);
+    if (std::exchange(released_, true)) return;
+    for (const auto& replica : replicas_) replica->release();
+  } catch (const Closed&) {
+    return;  // The process is exiting, and frees everything itself.
+  }
+}
+
+void ModelState::drop_queued() {
+  const auto reason = std::make_exception_ptr(Closed(fmt::format("{} is closed, as the process is exiting", name_)));
+  for (const auto& replica : replicas_) replica->drop_queued(reason);
+}
+
+void ModelState::refuse_if_inherited() const {
+  if (!is_inherited()) return;
+  throw Closed(fmt::format(
+      "{} was loaded before this process was forked, and its threads stayed behind; load it after the fork (under "
+      "gunicorn, without --preload), or start workers with spawn",
+      name_));
+}
+
+Replica& ModelState::replica_for(const Order& order) const {
+  int card = Place::host;
+  for (std::size_t i = 0; i < order.inputs.size(); ++i) {
+    const int here = order.inputs[i].place.card;
+    if (here == Place::host) continue;
+    const std::string& name = facts().signature.inputs[i].name;
+    if (facts().signature.is_shape_tensor(i))
+      throw InvalidInput(fmt::format("input '{}' gives a shape, and so must be in host memory", name));
+    if (card != Place::host && card != here)
+      throw InvalidInput(fmt::format("input '{}' is on cuda:{}, and another on cuda:{}", name, here, card));
+    card = here;
+  }
+  Replica* best = nullptr;
+  const auto burden = [](const Replica& replica) {
+    return std::pair{replica.card() != nullptr && replica.card()->fault(), replica.load()};
+  };
+  for (const auto& replica : replicas_) {
+    if (card != Place::host && (replica->card() == nullptr || replica->card()->device().ordinal() != card)) continue;
+    if (best == nullptr || burden(*replica) < burden(*best)) best = replica.get();
+  }
+  if (best == nullptr) {
+    throw InvalidInput(fmt::format("an input is on cuda:{}, and {} runs on {}; move it there", card, name_,
+                                   replicas_.front()->card() == nullptr ? "the CPU" : "another card"));
+  }
+  return *best;
+}
+
+ModelState::Started ModelState::start(Order& order, Replica& replica) {
+  // The request may end, and the model be closed, while this thread is still handing it over.
+  const Admission::Ticket visit = order.ticket && !is_exiting() ? order.ticket.companion() : admission_->visit();
+  const Tactics& tactics = tuner_.tactics();
+  auto request = std::make_unique<Request>();
+  request->delivery = {.card = replica.card(), .place = place_of(order)};
+  if (const std::int64_t part_rows = route(tactics, replica, order, *request)) {
+    const auto submit_part = [&](Order part) { return start(part, replica_for(part)).completion; };
+    return {split(order, *tactics.batching, part_rows, output_specs_, visit, submit_part)};
+  }
+  if (order.ticket) {
+    request->ticket = std::move(order.ticket);
+  } else {
+    request->ticket = order.internal ? visit.companion() : reserve(order);
+  }
+  if (!order.internal && tuner_.claim_retry()) retry_trial_on(order, visit);
+
+  Started started{std::make_shared<Completion>(order.internal ? nullptr : counters_)};
+  if (order.blocking) started.delivery = request->delivery;
+  request->completion = started.completion;
+  request->caller_delivers = order.blocking;
+  request->output_specs = output_specs_;
+  request->keep = order.keep;
+  request->priority = order.options.priority;
+  request->deadline = order.deadline;
+  request->arrival = Clock::now();
+  request->memory.reserve(4);
+  request->memory.push_back(replica.presence());
+  try {
+    replica.accept(request, order);
+  } catch (const std::exception&) {
+    started.completion->fail(current_error());
+    throw;
+  }
+  return started;
+}
+
+Outputs ModelState::call_on(Replica& replica, Order order) {
+  order.blocking = true;
+  const Started started = start(order, replica);
+  await(*started.completion, order);
+  Outputs& outputs = started.completion->outputs();
+  return started.delivery ? (*started.delivery)(output_specs_, std::move(outputs).release()) : std::move(outputs);
+}
+
+void ModelState::retry_trial_on(const Order& order, const Admission::Ticket& ticket) {
+  std::vector<Tensor> copies;
+  Pattern pattern = with_rows(order.inputs, {}, 1);
+  for (std::size_t i = 0; i < pattern.size(); ++i) {
+    if (!order.inputs[i].place.on_card() && pattern[i].size() > 0)
+      pattern[i] = copies.emplace_back(Tensor::copy_of(order.inputs[i]));
+  }
+  chores().post([this, pattern, copies, visit = std::make_shared<Admission::Ticket>(ticket.companion())] {
+    tuner_.retry(pattern);
+  });
+}
+
+}  // namespace treadle::runtime

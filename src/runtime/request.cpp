@@ -1,0 +1,103 @@
+#include "runtime/request.hpp"
+
+#include <new>
+
+#include "runtime/card/card.hpp"
+#include "runtime/task_queue.hpp"
+#include "treadle/errors.hpp"
+
+namespace treadle::runtime {
+namespace {
+
+bool is_quick_to_deliver(const Request& request) {
+  constexpr std::size_t quick_bytes = 32 << 10;
+  const bool is_cut = request.delivery.padding != nullptr;
+  if (request.delivery.card == nullptr) return true;  // On the host, this is a lane's thread and no dispatcher.
+  std::size_t bytes = 0;
+  for (const Tensor& result : request.results) {
+    if (result.place().on_card() && is_cut) return false;
+    if (!result.place().on_card()) bytes += result.bytes();
+  }
+  return bytes <= quick_bytes;
+}
+
+void end(Request& request, Outputs outputs, std::exception_ptr error) {
+  request.memory.clear();
+  request.ticket.leave_queue();
+  if (request.completion->claim()) request.completion->publish(std::move(outputs), std::move(error));
+}
+
+void deliver(Request& request) {
+  try {
+    end(request, request.delivery(request.output_specs, std::move(request.results)), nullptr);
+  } catch (const std::exception&) {
+    end(request, {}, current_error());
+  }
+}
+
+}  // namespace
+
+Outputs Delivery::operator()(const Outputs::Specs& specs, std::vector<Tensor> results) const {
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    Tensor& result = results[i];
+    const TensorView wanted = padding != nullptr ? padding->cut(i, result, length) : result.view();
+    const bool is_cut = wanted.shape != result.shape();
+    if (result.place().on_card()) {
+      if (is_cut) result = card->concatenate(std::span(&wanted, 1), no_axis, result.place());
+    } else if (is_cut || card != nullptr) {
+      result = Tensor::copy_of(wanted);
+    }
+  }
+  return {specs, std::move(results)};
+}
+
+void finish(std::unique_ptr<schedule::Job> job, const std::exception_ptr& error) {
+  Request& request = as_request(job);
+  if (error || request.is_abandoned()) {
+    end(request, {}, error);
+  } else if (request.caller_delivers) {
+    end(request, {nullptr, std::move(request.results)}, nullptr);
+  } else if (is_quick_to_deliver(request)) {
+    deliver(request);
+  } else {
+    helpers().post([owned = std::shared_ptr(std::move(job))] { deliver(static_cast<Request&>(*owned)); });
+  }
+}
+
+void finish_dropped(schedule::Jobs& dropped, const std::exception_ptr& reason) {
+  for (const auto& job : dropped) {
+    Request& request = as_request(job);
+    request.ticket.leave_queue();
+    if (reason) request.completion->fail(reason);
+    request.completion->expire();
+  }
+  dropped.clear();
+}
+
+void count_batch(const schedule::Batch& batch, Time started, Time ended, bool replayed) {
+  Counters* counters = as_request(batch.jobs.front()).completion->counters();
+  if (counters == nullptr) return;
+  Duration queued{};
+  for (const auto& job : batch.jobs) queued += started - job->arrival;
+  ++counters->batches;
+  if (replayed) ++counters->graph_hits;
+  counters->rows += batch.rows;
+  counters->queue_nanoseconds += queued.count();
+  counters->run_nanoseconds += (ended - started).count();
+}
+
+std::exception_ptr current_error() {
+  try {
+    throw;
+  } catch (const Error&) {
+    return std::current_exception();
+  } catch (const std::bad_alloc&) {
+    return std::make_exception_ptr(OutOfMemory("the host is out of memory", 0));
+  } catch (const std::exception& error) {
+    return std::make_exception_ptr(ModelError(error.what()));
+  } catch (...) {
+    return std::make_exception_ptr(ModelError("the model threw something that is not a std::exception"));
+  }
+}
+
+}  // namespace treadle::runtime

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/admission.hpp"
+#include "runtime/batching.hpp"
+#include "runtime/completion.hpp"
+#include "runtime/padding.hpp"
+#include "schedule/scheduler.hpp"
+
+namespace treadle::runtime {
+
+class Card;
+struct Prepared;
+struct Transfer;
+
+/// What a caller asks for, in the caller's own memory. Lives on the caller's thread.
+struct Order {
+  /// In the model's order, and of its types.
+  std::vector<TensorView> inputs;
+  CallOptions options;
+  Time deadline = never;
+  /// The caller waits, so it may run the request, and copies its outputs, itself.
+  bool blocking = false;
+  /// The caller has more to send at once, so a quick copy matters more than sparing cores.
+  bool streaming = false;
+  /// A trial's: run exactly as given, and not counted.
+  bool internal = false;
+  /// For each input, its owner if it is finished work of ours on the card, which needs no copy. May be empty.
+  std::vector<std::shared_ptr<void>> resident;
+  /// For each output, whether it stays where the model runs. May be empty.
+  std::vector<bool> keep;
+  /// A place in the queue that was taken beforehand.
+  Admission::Ticket ticket;
+};
+
+/// How a request's results become the caller's own. A plain value, valid while its model's state lives.
+struct Delivery {
+  /// The card whose staging memory the results are in; null if they are in ordinary host memory.
+  Card* card = nullptr;
+  /// Where the caller's inputs were.
+  Place place;
+  /// Set where the inputs were padded, from `length`.
+  const Padding* padding = nullptr;
+  std::int64_t length = 0;
+
+  [[nodiscard]] Outputs operator()(const Outputs::Specs& specs, std::vector<Tensor> results) const;
+};
+
+/// An order on its way through one replica. Owned by one thread at a time.
+struct Request final : schedule::Job {
+  bool begin() override { return completion->begin(); }
+  [[nodiscard]] bool is_abandoned() const override { return completion->is_claimed(); }
+
+  /// First, so that it goes last: until then the model stays loaded.
+  Admission::Ticket ticket;
+  std::shared_ptr<Completion> completion;
+  Outputs::Specs output_specs;
+  Delivery delivery;
+  bool caller_delivers = false;
+  std::vector<bool> keep;
+
+  /// Null where it runs alone, exactly as it is.
+  const Batching* batching = nullptr;
+  const Prepared* prepared = nullptr;
+
+  /// Packed, padded, and where the lane reads them. `memory` keeps them alive.
+  std::vector<TensorView> inputs;
+  std::vector<std::shared_ptr<void>> memory;
+  /// Work on the card that must end before `inputs` can be read.
+  std::shared_ptr<Transfer> upload;
+  std::shared_ptr<Transfer> arrival_copy;
+  std::vector<Tensor> results;
+};
+
+/// The requests of one batch.
+using Requests = std::span<const std::unique_ptr<schedule::Job>>;
+
+[[nodiscard]] inline Request& as_request(const std::unique_ptr<schedule::Job>& job) {
+  return static_cast<Request&>(*job);
+}
+
+/// Ends a request with its results, or with `error`. Never waits: a slow delivery goes to a helper.
+void finish(std::unique_ptr<schedule::Job> job, const std::exception_ptr& error = nullptr);
+/// Ends what a scheduler dropped: as late, unless it has ended already or there is another `reason`.
+void finish_dropped(schedule::Jobs& dropped, const std::exception_ptr& reason = nullptr);
+void count_batch(const schedule::Batch& batch, Time started, Time ended, bool replayed);
+
+/// The exception being handled, as one of Treadle's.
+[[nodiscard]] std::exception_ptr current_error();
+
+}  // namespace treadle::runtime

@@ -1,0 +1,230 @@
+#include "treadle/sequence.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <deque>
+
+#include "core/numeric.hpp"
+#include "runtime/deadlines.hpp"
+#include "runtime/lifetime.hpp"
+#include "runtime/model_state.hpp"
+#include "runtime/task_queue.hpp"
+#include "treadle/errors.hpp"
+#include "treadle/model.hpp"
+
+namespace treadle {
+namespace runtime {
+
+/// What a Sequence refers to. One step at a time is with the model; the rest wait here, each with its place in the
+/// model's queue. Safe from any thread.
+class SequenceState : public std::enable_shared_from_this<SequenceState> {
+ public:
+  SequenceState(std::shared_ptr<ModelState> model, const std::map<std::string, std::string>& state)
+      : model_(std::move(model)) {
+    const Signature& signature = model_->facts().signature;
+    if (state.empty()) throw InvalidInput("a sequence needs at least one state input, and the output that feeds it");
+    source_of_.resize(signature.inputs.size());
+    keep_.resize(signature.outputs.size());
+    for (const auto& [input_name, output_name] : state) {
+      const std::size_t input = position_of(signature.inputs, input_name, "input");
+      const std::size_t output = position_of(signature.outputs, output_name, "output");
+      if (signature.inputs[input].dtype != signature.outputs[output].dtype || signature.is_shape_tensor(input)) {
+        throw InvalidInput(fmt::format("output {} cannot feed input {}", to_text(signature.outputs[output]),
+                                       to_text(signature.inputs[input])));
+      }
+      source_of_[input] = output;
+      keep_[output] = true;
+    }
+    std::vector<TensorSpec> outputs;
+    for (std::size_t i = 0; i < source_of_.size(); ++i) {
+      if (!source_of_[i]) inputs_.push_back(signature.inputs[i]);
+    }
+    for (std::size_t i = 0; i < keep_.size(); ++i) {
+      if (!keep_[i]) outputs.push_back(signature.outputs[i]);
+    }
+    outputs_ = std::make_shared<const std::vector<TensorSpec>>(std::move(outputs));
+  }
+
+  [[nodiscard]] const std::vector<TensorSpec>& inputs() const noexcept { return inputs_; }
+  [[nodiscard]] const std::vector<TensorSpec>& outputs() const noexcept { return *outputs_; }
+  void reset() { reset_ = true; }
+
+  Outputs call(Inputs inputs, const CallOptions& options) {
+    const Order waiting{.options = options, .deadline = deadline_after(options.timeout)};
+    const std::shared_ptr<Completion> completion = submit(std::move(inputs), options);
+    model_->await(*completion, waiting);
+    return std::move(completion->outputs());
+  }
+
+  std::shared_ptr<Completion> submit(Inputs inputs, const CallOptions& options) {
+    model_->refuse_if_inherited();
+    auto step = std::make_shared<Step>();
+    step->given = arrange(inputs_, std::move(inputs));
+    step->order = {
+        .inputs = step->given, .options = options, .deadline = deadline_after(options.timeout), .keep = keep_};
+    step->order.ticket = model_->reserve(step->order);
+    const std::shared_ptr<Completion> completion = step->completion;
+    if (!begin_or_queue(step)) {
+      expire_at(step->order.deadline, completion);
+      return completion;
+    }
+    try {
+      start(step);
+    } catch (...) {
+      if (step->resets) reset_ = true;
+      go_on();
+      throw;
+    }
+    return completion;
+  }
+
+ private:
+  struct Step {
+    std::vector<TensorView> given;
+    std::vector<Tensor> copies;
+    Order order;
+    bool resets = false;
+    std::shared_ptr<Completion> completion = std::make_shared<Completion>();
+  };
+
+  // True if it is this step's turn now.
+  bool begin_or_queue(const std::shared_ptr<Step>& step) {
+    for (bool copied = false;; copied = true) {
+      {
+        const std::scoped_lock lock(mutex_);
+        if (!busy_ || copied) step->resets = reset_.exchange(false);
+        if (!std::exchange(busy_, true)) return true;
+        if (copied) {
+          waiting_.push_back(step);
+          return false;
+        }
+      }
+      const std::vector<Tensor> zeros = first_state(step->given);
+      model_->check({.inputs = with_state(step->given, zeros)});
+      for (TensorView& input : step->given) input = step->copies.emplace_back(model_->hold(input));
+    }
+  }
+
+  // Zeros, with as many rows as the step has.
+  [[nodiscard]] std::vector<Tensor> first_state(const std::vector<TensorView>& given) const {
+    const Signature& signature = model_->facts().signature;
+    const bool has_rows = !given.empty() && !given.front().shape.empty();
+    const std::optional<Batching>& batching = model_->tuner().tactics().batching;
+    std::vector<Tensor> state(keep_.size());
+    for (std::size_t i = 0; i < source_of_.size(); ++i) {
+      if (!source_of_[i]) continue;
+      Shape shape = signature.inputs[i].shape;
+      const auto varying = std::ranges::find(shape, -1) - shape.begin();
+      const auto rows_axis = batching ? batching->input_axes[i] : varying;
+      if (rows_axis != no_axis && std::cmp_less(rows_axis, shape.size()))
+        shape[rows_axis] = has_rows ? given.front().shape.front() : 1;
+      // Any other axis that varies, such as a growing cache's, starts as short as it may be.
+      for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+        if (shape[axis] == -1) shape[axis] = signature.profiles.front().shapes[i].min[axis];
+      }
+      state[*source_of_[i]] = filled(0, signature.inputs[i].dtype, std::move(shape));
+    }
+    return state;
+  }
+
+  [[nodiscard]] std::vector<TensorView> with_state(const std::vector<TensorView>& given,
+                                                   const std::vector<Tensor>& state) const {
+    std::vector<TensorView> inputs;
+    inputs.reserve(source_of_.size());
+    auto next = given.begin();
+    for (const auto& source : source_of_) inputs.push_back(source ? state[*source].view() : *next++);
+    return inputs;
+  }
+
+  // Only for whoever's turn it is, as is all use of `state_`.
+  void start(const std::shared_ptr<Step>& step) {
+    if (step->resets) state_.clear();
+    const std::vector<Tensor> state = state_.empty() ? first_state(step->given) : state_;
+    Order& order = step->order;
+    order.inputs = with_state(step->given, state);
+    for (const auto& source : source_of_) {
+      order.resident.push_back(source && state[*source].place().on_card() ? state[*source].owner() : nullptr);
+    }
+    const std::shared_ptr<Completion> inner = model_->submit(std::move(order));
+    step->completion->on_end([unwanted = std::weak_ptr(inner)] {
+      if (const auto queued = unwanted.lock()) queued->cancel();
+    });
+    inner->on_end(
+        [self = shared_from_this(), outer = step->completion, ended = inner.get()] { self->end(*outer, *ended); });
+  }
+
+  void end(Completion& outer, Completion& inner) noexcept {
+    const bool wanted = outer.claim();
+    std::vector<Tensor> outputs;
+    if (wanted && !inner.error()) {
+      state_ = std::move(inner.outputs()).release();
+      for (std::size_t i = 0; i < keep_.size(); ++i) {
+        if (!keep_[i]) outputs.push_back(std::exchange(state_[i], {}));
+      }
+    }
+    // Before the caller hears, so that its next step finds the sequence free.
+    const std::shared_ptr<Step> next = take_next();
+    if (wanted) outer.publish({outputs_, std::move(outputs)}, inner.error());
+    start_later(next);
+  }
+
+  std::shared_ptr<Step> take_next() {
+    const std::scoped_lock lock(mutex_);
+    busy_ = !waiting_.empty();
+    if (!busy_) return nullptr;
+    std::shared_ptr<Step> next = std::move(waiting_.front());
+    waiting_.pop_front();
+    return next;
+  }
+
+  void go_on() { start_later(take_next()); }
+
+  void start_later(const std::shared_ptr<Step>& step) {
+    if (!step) return;
+    helpers().post([self = shared_from_this(), step] {
+      try {
+        if (step->completion->is_claimed()) throw Cancelled("the step was given up");
+        self->start(step);
+      } catch (const std::exception&) {
+        if (step->resets) self->state_.clear();
+        step->completion->fail(current_error());
+        self->go_on();
+      }
+    });
+  }
+
+  std::shared_ptr<ModelState> model_;
+  /// For each of the model's inputs, the output that feeds it, if any; and for each output, whether it feeds one.
+  std::vector<std::optional<std::size_t>> source_of_;
+  std::vector<bool> keep_;
+  std::vector<TensorSpec> inputs_;
+  Outputs::Specs outputs_;
+
+  std::atomic<bool> reset_{false};
+  os::BriefMutex mutex_;
+  bool busy_ = false;
+  std::deque<std::shared_ptr<Step>> waiting_;
+  /// By output position; empty before the first step.
+  std::vector<Tensor> state_;
+};
+
+}  // namespace runtime
+
+Sequence Model::sequence(const std::map<std::string, std::string>& state) const {
+  return Sequence(std::make_shared<runtime::SequenceState>(state_, state));
+}
+
+Outputs Sequence::operator()(Inputs inputs, const CallOptions& options) const {
+  return runtime::quiet_at_exit([&] { return state_->call(std::move(inputs), options); });
+}
+
+Future Sequence::submit(Inputs inputs, const CallOptions& options) const {
+  return runtime::quiet_at_exit([&] { return Future(state_->submit(std::move(inputs), options)); });
+}
+
+void Sequence::reset() const { state_->reset(); }
+const std::vector<TensorSpec>& Sequence::inputs() const noexcept { return state_->inputs(); }
+const std::vector<TensorSpec>& Sequence::outputs() const noexcept { return state_->outputs(); }
+
+}  // namespace treadle

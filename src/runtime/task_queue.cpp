@@ -1,0 +1,62 @@
+#include "runtime/task_queue.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "os/process.hpp"
+#include "runtime/lifetime.hpp"
+
+namespace treadle::runtime {
+namespace {
+
+thread_local const TaskQueue* served_here = nullptr;
+
+struct Queues {
+  TaskQueue callbacks{"treadle-notify", 1};
+  TaskQueue helpers{"treadle-helper", std::clamp(os::cores() / 2, 2, 8)};
+  TaskQueue chores{"treadle-chore", 64};
+};
+
+}  // namespace
+
+void TaskQueue::post(std::function<void()> task) {
+  {
+    const std::scoped_lock lock(mutex_);
+    tasks_.push_back(std::move(task));
+    if (threads_ < most_threads_ && std::cmp_greater(tasks_.size(), threads_ - running_)) {
+      os::start_thread(name_, [this] { serve(); }).detach();
+      ++threads_;
+    }
+  }
+  posted_.notify_one();
+}
+
+void TaskQueue::stop(Duration patience) {
+  std::unique_lock lock(mutex_);
+  stopped_ = true;
+  ended_.wait_for(lock, patience, [&] { return running_ == (served_here == this ? 1 : 0); });
+}
+
+void TaskQueue::serve() {
+  served_here = this;
+  const ServingScope serving(this == &helpers());
+  std::unique_lock lock(mutex_);
+  while (true) {
+    posted_.wait(lock, [&] { return !tasks_.empty() && !stopped_; });
+    std::function<void()> task = std::move(tasks_.front());
+    tasks_.pop_front();
+    ++running_;
+    lock.unlock();
+    task();
+    task = nullptr;
+    lock.lock();
+    --running_;
+    if (stopped_) ended_.notify_all();
+  }
+}
+
+TaskQueue& callbacks() { return os::per_process<Queues>().callbacks; }
+TaskQueue& helpers() { return os::per_process<Queues>().helpers; }
+TaskQueue& chores() { return os::per_process<Queues>().chores; }
+
+}  // namespace treadle::runtime

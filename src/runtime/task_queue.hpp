@@ -1,0 +1,43 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+
+#include "core/time.hpp"
+
+namespace treadle::runtime {
+
+/// Runs tasks on up to a few threads, started as needed and asleep when idle. Safe from any thread; never destroyed.
+class TaskQueue {
+ public:
+  TaskQueue(const char* name, int most_threads) : name_(name), most_threads_(most_threads) {}
+
+  /// `task` must not throw.
+  void post(std::function<void()> task);
+  /// Starts no more tasks, and waits up to `patience` for those running on other threads.
+  void stop(Duration patience);
+
+ private:
+  void serve();
+
+  const char* name_;
+  int most_threads_;
+  std::mutex mutex_;
+  std::condition_variable posted_;
+  std::condition_variable ended_;
+  std::deque<std::function<void()>> tasks_;
+  int threads_ = 0;
+  int running_ = 0;
+  bool stopped_ = false;
+};
+
+/// Users' callbacks, one at a time. No request depends on this thread, so a callback may wait for any.
+[[nodiscard]] TaskQueue& callbacks();
+/// Copies of large results and next steps of sequences. These never wait for a request.
+[[nodiscard]] TaskQueue& helpers();
+/// Closes and trials that a thread could not do itself. These may wait for requests.
+[[nodiscard]] TaskQueue& chores();
+
+}  // namespace treadle::runtime

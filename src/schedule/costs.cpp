@@ -1,0 +1,97 @@
+#include "schedule/costs.hpp"
+
+#include <algorithm>
+
+namespace treadle::schedule {
+namespace {
+
+// From a batch's end until its callers are back with new requests.
+double turnaround_seconds(std::int64_t rows) { return 30e-6 + 8e-6 * static_cast<double>(rows); }
+
+int next_lane_count(int lanes) { return lanes < 4 ? lanes + 1 : lanes < 8 ? lanes + 2 : lanes + 4; }
+
+// Whether a larger size is as fast with no more rows in flight.
+bool is_outdone(const std::vector<Costs::Size>& larger, std::int64_t rows_in_flight, double rate) {
+  return std::ranges::any_of(larger, [&](const Costs::Size& size) {
+    const auto lanes = static_cast<int>(std::min<std::int64_t>(size.lanes(), rows_in_flight / size.rows));
+    return lanes > 0 && size.rate(lanes) >= rate;
+  });
+}
+
+// Fills in the lane counts between the last one measured and this one.
+void extend(Costs::Size& size, int lanes, double seconds) {
+  const double step = (seconds - size.seconds.back()) / (lanes - size.lanes());
+  while (size.lanes() < lanes) size.seconds.push_back(size.seconds.back() + step);
+}
+
+}  // namespace
+
+double Costs::Size::seconds_with(int lanes_going) const noexcept {
+  return seconds[std::clamp(lanes_going, 1, lanes()) - 1];
+}
+
+double Costs::Size::rate(int lanes_going) const noexcept {
+  return static_cast<double>(rows * lanes_going) / seconds_with(lanes_going);
+}
+
+const Costs::Size& Costs::holding(std::int64_t rows) const noexcept {
+  return *std::ranges::lower_bound(sizes.begin(), sizes.end() - 1, rows, {}, &Size::rows);
+}
+
+Costs::Choice Costs::choose(std::int64_t demand) const noexcept {
+  Choice best{&sizes.front(), 1};
+  double best_rate = 0;
+  for (const Size& size : sizes) {
+    for (int lanes = 1; lanes <= size.lanes() && size.rows * (lanes - 1) < demand; ++lanes) {
+      const double round_trip = size.seconds_with(lanes) + turnaround_seconds(size.rows);
+      const double rate = std::min(size.rate(lanes), static_cast<double>(demand) / round_trip);
+      if (rate > best_rate) {
+        best = {&size, lanes};
+        best_rate = rate;
+      }
+    }
+    if (size.rows >= demand) break;
+  }
+  // Holding a request back is only worth a larger batch.
+  if (best.size == &sizes.front()) best.lanes = best.size->lanes();
+  return best;
+}
+
+Costs::Choice Costs::peak() const noexcept {
+  Choice best{&sizes.front(), 1};
+  for (const Size& size : sizes) {
+    for (int lanes = 1; lanes <= size.lanes(); ++lanes) {
+      if (size.rate(lanes) > best.size->rate(best.lanes)) best = {&size, lanes};
+    }
+  }
+  return best;
+}
+
+Costs calibrate(std::vector<std::int64_t> sizes, int least_lanes, int most_lanes, const Measure& measure,
+                const std::function<void(const Costs::Size&)>& settled) {
+  constexpr double worthwhile_gain = 1.02;
+  std::ranges::sort(sizes, std::greater());
+  Costs costs;
+  for (const std::int64_t rows : sizes) {
+    const bool smallest = rows == sizes.back();
+    const int required = std::max(costs.sizes.empty() ? 1 : costs.sizes.back().lanes(), smallest ? least_lanes : 1);
+    const auto affordable =
+        smallest ? most_lanes : static_cast<int>(std::min<std::int64_t>(most_lanes, 2 * sizes.front() / rows));
+    Costs::Size size{rows, {measure(rows, 1)}};
+    while (size.lanes() < std::max(required, affordable)) {
+      const bool optional = size.lanes() >= required;
+      const int lanes = std::min(next_lane_count(size.lanes()), optional ? affordable : required);
+      const double seconds = measure(rows, lanes);
+      const double rate = static_cast<double>(rows * lanes) / seconds;
+      if (optional && rate < worthwhile_gain * size.rate(size.lanes())) break;
+      extend(size, lanes, seconds);
+      if (lanes >= required && is_outdone(costs.sizes, rows * lanes, rate)) break;
+    }
+    if (settled) settled(size);
+    costs.sizes.push_back(std::move(size));
+  }
+  std::ranges::reverse(costs.sizes);
+  return costs;
+}
+
+}  // namespace treadle::schedule

@@ -1,0 +1,213 @@
+#include "schedule/scheduler.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace treadle::schedule {
+namespace {
+
+using namespace std::chrono_literals;
+
+Time rank(const Job& job) { return job.arrival - Scheduler::head_start * std::clamp(job.priority, -1000, 1000); }
+
+bool is_hopeless(const Job& job, Time now) {
+  if (job.deadline == never) return false;
+  const double least_seconds = job.costs != nullptr ? job.costs->holding(job.rows).seconds.front() : 0;
+  return now + from_seconds(least_seconds) > job.deadline;
+}
+
+// The rows of the longest run of whole jobs, from the front, that fits `most_rows`. The first job always counts.
+std::int64_t rows_within(const std::deque<std::unique_ptr<Job>>& queue, std::int64_t most_rows) {
+  std::int64_t rows = 0;
+  for (const auto& job : queue) {
+    if (rows > 0 && rows + job->rows > most_rows) break;
+    rows += job->rows;
+  }
+  return rows;
+}
+
+// Between two sizes: fill the smaller, or leave part of the larger empty, whichever serves more rows a second.
+std::int64_t rounded(const Costs& costs, std::int64_t rows, int lanes) {
+  const Costs::Size& above = costs.holding(rows);
+  if (above.rows <= rows || &above == &costs.sizes.front()) return rows;
+  const Costs::Size& below = *std::prev(&above);
+  lanes = std::min(lanes, above.lanes());
+  return static_cast<double>(rows * lanes) / above.seconds_with(lanes) >= below.rate(lanes) ? rows : below.rows;
+}
+
+// Late enough to gather what arrives meanwhile, and early enough to hide the launch.
+Time opening(Time start, Duration expected) { return start + expected * 7 / 8 - 60us; }
+
+}  // namespace
+
+void Scheduler::add(std::unique_ptr<Job> job, Time now) {
+  rows_present_ += job->rows;
+  note_demand(rows_present_, now);
+  Queue& queue = queues_[job->key];
+  auto place = queue.end();
+  while (place != queue.begin() && rank(**std::prev(place)) > rank(*job)) --place;
+  queue.insert(place, std::move(job));
+}
+
+std::optional<Batch> Scheduler::next(Time now, Jobs& dropped) {
+  wake_time_ = never;
+  while (true) {
+    // The last queue is kept, to spare a model of one shape from making it anew for each request.
+    if (queues_.size() > 1) std::erase_if(queues_, [](const auto& entry) { return entry.second.empty(); });
+    const auto oldest = std::ranges::min_element(
+        queues_, {}, [](const auto& entry) { return entry.second.empty() ? never : rank(*entry.second.front()); });
+    if (oldest == queues_.end() || oldest->second.empty()) return std::nullopt;
+    Queue& queue = oldest->second;
+    const Job& first = *queue.front();
+    if (first.is_abandoned() || is_hopeless(first, now)) {
+      drop_first(queue, dropped);
+      continue;
+    }
+
+    const Target target = target_for(first);
+    const Costs* costs = first.costs;
+    std::int64_t rows = rows_within(queue, target.rows);
+    if (costs != nullptr) rows = std::max(first.rows, rounded(*costs, rows, target.lanes));
+    const std::optional<int> lane = pick_lane(first, rows, target.lanes, now);
+    if (!lane || should_hold(queue, target, now)) return std::nullopt;
+    if (costs != nullptr) {
+      const auto runs_there = [&](const Costs::Size& size) { return size.lanes() > *lane; };
+      rows = std::min(rows, std::prev(std::ranges::partition_point(costs->sizes, runs_there))->rows);
+    }
+
+    Batch batch{.lane = *lane};
+    take(queue, rows, now, batch, dropped);
+    if (batch.jobs.empty()) continue;
+    start(*lane, costs, batch.rows, now);
+    return batch;
+  }
+}
+
+std::optional<int> Scheduler::claim(const Job& job, Time now) {
+  if (std::ranges::any_of(queues_, [](const auto& entry) { return !entry.second.empty(); })) return std::nullopt;
+  note_demand(rows_present_ + job.rows, now);
+  const std::optional<int> lane = pick_lane(job, job.rows, target_for(job).lanes, now);
+  if (lane) {
+    rows_present_ += job.rows;
+    start(*lane, job.costs, job.rows, now);
+  }
+  return lane;
+}
+
+void Scheduler::finish(int lane, Time now) {
+  Lane& state = lanes_[lane];
+  note_demand(rows_present_, now);
+  rows_present_ -= state.runs[0].rows;
+  state.runs[0] = state.runs[1];
+  if (--state.depth == 0) --busy_lanes_;
+  state.opens = state.depth == 0 ? never : opening(now, state.runs[0].expected);
+}
+
+void Scheduler::remove(bool only_abandoned, Jobs& removed) {
+  for (auto& [key, queue] : queues_) {
+    for (auto& job : queue) {
+      if (only_abandoned && !job->is_abandoned()) continue;
+      rows_present_ -= job->rows;
+      removed.push_back(std::move(job));
+    }
+    std::erase(queue, nullptr);
+  }
+}
+
+void Scheduler::note_demand(std::int64_t rows, Time now) {
+  if (now - window_start_ >= window_) {
+    peaks_ = {now - window_start_ >= 2 * window_ ? 0 : peaks_[1], 0};
+    window_start_ = now;
+  }
+  peaks_[1] = std::max(peaks_[1], rows);
+}
+
+Scheduler::Target Scheduler::target_for(const Job& job) const {
+  Target target{job.most_rows, job.most_lanes};
+  if (job.costs != nullptr) {
+    const Costs::Choice choice = job.costs->choose(std::max({peaks_[0], peaks_[1], rows_present_}));
+    target = {std::min(job.most_rows, choice.size->rows), choice.lanes};
+  }
+  if (job.priority > 0) target.lanes = static_cast<int>(lanes_.size());
+  return target;
+}
+
+// The callers of a batch come back one by one. While another lane keeps the card at work, the first of them does not
+// take a lane to itself. A card that is idle, or about to be, never waits.
+bool Scheduler::should_hold(const Queue& queue, const Target& target, Time now) {
+  const Job& first = *queue.front();
+  if (!timed_ || busy_lanes_ == 0 || first.costs == nullptr || first.priority > 0 || first.deadline != never)
+    return false;
+  const bool callers_are_out = std::max(peaks_[0], peaks_[1]) > rows_present_;
+  if (!callers_are_out || queues_.size() > 1 || rows_within(queue, target.rows) + first.rows > target.rows)
+    return false;
+  Time last_opening = Time::min();
+  for (const Lane& lane : lanes_) {
+    if (lane.depth > 0) last_opening = std::max(last_opening, lane.opens);
+  }
+  const Duration patience = from_seconds(first.costs->holding(target.rows).seconds.front() / 2);
+  const Time until = std::min(last_opening, first.arrival + patience);
+  if (now >= until) return false;
+  wake_time_ = until;
+  return true;
+}
+
+std::optional<int> Scheduler::pick_lane(const Job& first, std::int64_t rows, int lanes_allowed, Time now) {
+  const auto lanes_that_run = [&](std::int64_t count) {
+    const auto all = static_cast<int>(lanes_.size());
+    return first.costs == nullptr ? all : std::min(all, first.costs->holding(count).lanes());
+  };
+  const int able = lanes_that_run(first.rows);
+  if (busy_lanes_ < lanes_allowed) {
+    // Timed lanes differ in size: the smallest that fits leaves the larger ones free. Other lanes take memory only
+    // once used, so the first is best.
+    if (timed_) {
+      for (int lane = lanes_that_run(rows); lane-- > 0;) {
+        if (lanes_[lane].depth == 0) return lane;
+      }
+    }
+    for (int lane = 0; lane < able; ++lane) {
+      if (lanes_[lane].depth == 0) return lane;
+    }
+  }
+  if (!timed_ || busy_lanes_ > lanes_allowed) return std::nullopt;
+  const auto soonest =
+      std::ranges::min_element(lanes_.begin(), lanes_.begin() + lanes_that_run(rows), {}, &Lane::opens);
+  if (soonest->opens <= now) return static_cast<int>(soonest - lanes_.begin());
+  wake_time_ = soonest->opens;
+  return std::nullopt;
+}
+
+void Scheduler::take(Queue& queue, std::int64_t most_rows, Time now, Batch& batch, Jobs& dropped) {
+  // The lane was picked for the first job, so only that one may be larger than `most_rows`.
+  most_rows = std::max(most_rows, queue.front()->rows);
+  while (!queue.empty() && batch.rows + queue.front()->rows <= most_rows) {
+    Job& job = *queue.front();
+    if (is_hopeless(job, now) || !job.begin()) {
+      drop_first(queue, dropped);
+      if (batch.jobs.empty()) return;
+      continue;
+    }
+    batch.rows += job.rows;
+    batch.jobs.push_back(std::move(queue.front()));
+    queue.pop_front();
+  }
+}
+
+void Scheduler::drop_first(Queue& queue, Jobs& dropped) {
+  rows_present_ -= queue.front()->rows;
+  dropped.push_back(std::move(queue.front()));
+  queue.pop_front();
+}
+
+void Scheduler::start(int lane, const Costs* costs, std::int64_t rows, Time now) {
+  Lane& state = lanes_[lane];
+  if (state.depth == 0) ++busy_lanes_;
+  const Duration expected =
+      costs == nullptr ? Duration{} : from_seconds(costs->holding(rows).seconds_with(busy_lanes_));
+  state.runs[state.depth++] = {rows, expected};
+  state.opens = state.depth == 1 ? opening(now, expected) : never;
+  window_ = std::max<Duration>(5ms, 4 * expected);
+}
+
+}  // namespace treadle::schedule
