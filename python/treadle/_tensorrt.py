@@ -116,14 +116,18 @@ class Library:
             flags = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
         network = builder.create_network(flags)
         parser = trt.OnnxParser(network, self.logger)
-        if not parser.parse_from_file(str(onnx)):
-            _native.refuse("reading the ONNX file", parser.get_error(0).desc() if parser.num_errors else "")
-        if ranges:
-            profile = builder.create_optimization_profile()
-            for name, shapes in ranges.items():
-                profile.set_shape(name, *shapes)
-            _check(config.add_optimization_profile(profile) >= 0, "adding a profile")
-        return bytes(_check(builder.build_serialized_network(network, config), "building the plan"))
+        try:
+            if not parser.parse_from_file(str(onnx)):
+                _native.refuse("reading the ONNX file", parser.get_error(0).desc() if parser.num_errors else "")
+            if ranges:
+                profile = builder.create_optimization_profile()
+                for name, shapes in ranges.items():
+                    profile.set_shape(name, *shapes)
+                _check(config.add_optimization_profile(profile) >= 0, "adding a profile")
+            return bytes(_check(builder.build_serialized_network(network, config), "building the plan"))
+        finally:
+            # Python would free the builder first, and the parser crashes once its network has gone.
+            del parser, network, config
 
 
 class Engine:
