@@ -1,0 +1,243 @@
+"""The ways that people serve an engine by hand, each made safe and written as an expert would; and the ceiling."""
+
+import concurrent.futures
+import contextlib
+import gc
+import pathlib
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cpp_callers
+import cupy
+import numpy as np
+import torch
+from cupy.cuda import runtime
+from timing import SECONDS, WARM_SECONDS, Result, report
+
+import treadle
+
+Request = tuple[np.ndarray, ...]
+Enqueue = Callable[[list[torch.Tensor], int], list[torch.Tensor]]
+
+
+class TensorRT:
+    """An engine. On TensorRT-RTX, its contexts share one cache of compiled kernels."""
+
+    def __init__(self, plan: pathlib.Path) -> None:
+        library = treadle._tensorrt.find()
+        self.trt = trt = library.trt
+        self.runtime = trt.Runtime(library.logger)
+        self.engine = self.runtime.deserialize_cuda_engine(plan.read_bytes())
+        names = list(self.engine)
+        self.inputs = [name for name in names if self.engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
+        self.outputs = [name for name in names if name not in self.inputs]
+        self.kernels_file = plan.with_suffix(".kernels")
+        self.kernels = self.engine.create_runtime_config().create_runtime_cache() if library.is_rtx else None
+        if self.kernels and self.kernels_file.exists():
+            self.kernels.deserialize(self.kernels_file.read_bytes())
+
+    def save_kernels(self) -> None:
+        if self.kernels:
+            self.kernels_file.write_bytes(bytes(self.kernels.serialize()))
+
+    def context(self, specialisation: str = "EAGER") -> Enqueue:
+        config = None
+        if self.kernels:
+            config = self.engine.create_runtime_config()
+            config.set_runtime_cache(self.kernels)
+            config.dynamic_shapes_kernel_specialization_strategy = getattr(
+                self.trt.DynamicShapesKernelSpecializationStrategy, specialisation
+            )
+        context = self.engine.create_execution_context(*filter(None, [config]))
+        shapes: list[torch.Size] = []
+        outputs: list[torch.Tensor] = []
+
+        def enqueue(
+            inputs: list[torch.Tensor], stream: int, _keep_alive: object = (config, self)
+        ) -> list[torch.Tensor]:
+            if shapes != [tensor.shape for tensor in inputs]:
+                shapes[:] = [tensor.shape for tensor in inputs]
+                for name, tensor in zip(self.inputs, inputs, strict=True):
+                    context.set_input_shape(name, tensor.shape)
+                outputs[:] = [
+                    torch.empty(tuple(context.get_tensor_shape(name)), device="cuda") for name in self.outputs
+                ]
+                for name, tensor in zip(self.inputs + self.outputs, inputs + outputs, strict=True):
+                    context.set_tensor_address(name, tensor.data_ptr())
+            if not context.execute_async_v3(stream):
+                raise RuntimeError("the engine failed")
+            return outputs
+
+        return enqueue
+
+
+class PyTorch:
+    def __init__(self, module: torch.nn.Module) -> None:
+        self.module = module
+
+    def context(self) -> Enqueue:
+        return torch.no_grad()(lambda inputs, _stream: [self.module(*inputs)])
+
+
+class Worker:
+    """A context, a stream and pinned buffers, for requests up to the size of `largest`. One thread at a time."""
+
+    def __init__(self, enqueue: Enqueue, largest: Request) -> None:
+        self.enqueue = enqueue
+        self.owner = cupy.cuda.Stream(non_blocking=True)  # PyTorch has only 32 streams to give.
+        self.stream = torch.cuda.ExternalStream(self.owner.ptr)
+        self.pinned_inputs = [torch.from_numpy(array).pin_memory() for array in largest]
+        with torch.cuda.stream(self.stream):
+            self.inputs = [tensor.cuda() for tensor in self.pinned_inputs]
+            self.outputs = enqueue(self.inputs, self.owner.ptr)
+            self.pinned_outputs = [tensor.cpu().pin_memory() for tensor in self.outputs]
+        self.host_inputs = [tensor.numpy() for tensor in self.pinned_inputs]
+        self.host_outputs = [tensor.numpy() for tensor in self.pinned_outputs]
+
+    def start(self, inputs: list[torch.Tensor], copies: bool = True) -> list[torch.Tensor]:
+        stream = self.owner.ptr
+        for tensor, pinned in zip(inputs, self.pinned_inputs if copies else [], strict=False):
+            runtime.memcpyAsync(tensor.data_ptr(), pinned.data_ptr(), tensor.nbytes, runtime.memcpyHostToDevice, stream)
+        outputs = self.enqueue(inputs, stream)
+        for tensor, pinned in zip(outputs, self.pinned_outputs if copies else [], strict=False):
+            runtime.memcpyAsync(pinned.data_ptr(), tensor.data_ptr(), tensor.nbytes, runtime.memcpyDeviceToHost, stream)
+        return outputs
+
+    def __call__(self, *request: np.ndarray) -> list[np.ndarray]:
+        for array, host in zip(request, self.host_inputs, strict=True):
+            host.reshape(-1)[: array.size] = array.reshape(-1)
+        inputs = [
+            whole.view(-1)[: array.size].view(array.shape) for array, whole in zip(request, self.inputs, strict=True)
+        ]
+        with torch.cuda.stream(self.stream):
+            outputs = self.start(inputs)
+        runtime.streamSynchronize(self.owner.ptr)
+        return [
+            host.reshape(-1)[: out.numel()].reshape(out.shape).copy()
+            for out, host in zip(outputs, self.host_outputs, strict=True)
+        ]
+
+
+class GraphWorker(Worker):
+    """A worker for one shape, whose copies and run are one graph. One thread at a time."""
+
+    def __init__(self, enqueue: Enqueue, example: Request, copies: bool = True) -> None:
+        super().__init__(enqueue, example)
+        self.graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(self.stream):
+            self.graph.capture_begin(capture_error_mode="thread_local")
+            self.outputs = self.start(self.inputs, copies)
+            self.graph.capture_end()
+        self.handles = (self.graph.raw_cuda_graph_exec(), self.owner.ptr)
+
+    def replay(self) -> list[np.ndarray]:
+        runtime.graphLaunch(*self.handles)
+        runtime.streamSynchronize(self.owner.ptr)
+        return [host.copy() for host in self.host_outputs]
+
+    def __call__(self, *request: np.ndarray) -> list[np.ndarray]:
+        for array, host in zip(request, self.host_inputs, strict=True):
+            np.copyto(host, array)
+        return self.replay()
+
+
+def locked(worker: Callable[..., Any]) -> Callable[..., Any]:
+    lock = threading.Lock()
+
+    def call(*request: np.ndarray) -> Any:
+        with lock:
+            return worker(*request)
+
+    return call
+
+
+def pooled(workers: Sequence[Callable[..., Any]]) -> Callable[..., Any]:
+    idle: queue.SimpleQueue[Callable[..., Any]] = queue.SimpleQueue()
+    for worker in workers:
+        idle.put(worker)
+
+    def call(*request: np.ndarray) -> Any:
+        worker = idle.get()
+        try:
+            return worker(*request)
+        finally:
+            idle.put(worker)
+
+    return call
+
+
+def per_thread(
+    workers: Sequence[Callable[..., Any]], requests: Sequence[Request], own: bool = True
+) -> Callable[[int], Callable[[int], object]]:
+    step = 0 if own else 1
+    return lambda thread: lambda count: workers[thread](*requests[(thread + step * count) % len(requests)])
+
+
+def graphs_from_cpp(workers: Sequence[GraphWorker], requests: Sequence[Request]) -> Result:
+    results = [[np.empty_like(host) for host in worker.host_outputs] for worker in workers]
+
+    def copies(targets: Sequence[np.ndarray], sources: Sequence[np.ndarray]) -> list[tuple[int, int, int]]:
+        return [
+            (to.ctypes.data, source.ctypes.data, source.nbytes) for to, source in zip(targets, sources, strict=True)
+        ]
+
+    replays = [
+        (*worker.handles, copies(worker.host_inputs, request), copies(result, worker.host_outputs))
+        for worker, request, result in zip(workers, requests, results, strict=False)
+    ]
+    return Result.of(cpp_callers.replay_graphs(replays, WARM_SECONDS, SECONDS))
+
+
+class GreedyBatcher:
+    """Two threads, each with a graph for each size, take whatever is queued. Safe from any thread."""
+
+    def __init__(self, engine: Any, example: Request, sizes: Sequence[int] = (1, 4, 16, 32, 64)) -> None:
+        self.queue: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for _ in range(2):
+            workers = {size: GraphWorker(engine.context(), batch_of(example, size)) for size in sizes}
+            threading.Thread(target=self.serve, args=(workers,), daemon=True).start()
+
+    def serve(self, workers: dict[int, GraphWorker]) -> None:
+        while True:
+            batch = [self.queue.get()]
+            with contextlib.suppress(queue.Empty):
+                while len(batch) < max(workers):
+                    batch.append(self.queue.get_nowait())
+            worker = workers[min(size for size in workers if size >= len(batch))]
+            np.concatenate([image for image, _ in batch], out=worker.host_inputs[0][: len(batch)])
+            (scores,) = worker.replay()
+            for row, (_, future) in enumerate(batch):
+                future.set_result(scores[row : row + 1])
+
+    def __call__(self, image: np.ndarray) -> np.ndarray:
+        future: concurrent.futures.Future[np.ndarray] = concurrent.futures.Future()
+        self.queue.put((image, future))
+        return future.result()
+
+
+def batch_of(request: Request, rows: int) -> Request:
+    return tuple(np.repeat(array, rows, 0) for array in request)
+
+
+def ceiling(engine: Any, example: Request, streams_by_rows: dict[int, Sequence[int]]) -> float:
+    """The best rate over batch sizes and streams, with the data on the card and graphs launched from C++."""
+    rates = []
+    for rows, counts in streams_by_rows.items():
+        workers = [GraphWorker(engine.context(), batch_of(example, rows), copies=False) for _ in range(max(counts))]
+        for streams in counts:
+            replays = [(*worker.handles, [], []) for worker in workers[:streams]]
+            rounds = max(3, int(SECONDS / 2 * 5 / cpp_callers.flood(replays, 5)))
+            rates.append((rows * streams * rounds / cpp_callers.flood(replays, rounds), rows, streams))
+    rate, rows, streams = max(rates)
+    report("ceiling", rate, f"{streams} streams of {rows} rows")
+    return rate
+
+
+def card_memory() -> int:
+    """The MiB in use on the card, by anyone."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    free, total = torch.cuda.mem_get_info()
+    return (total - free) >> 20

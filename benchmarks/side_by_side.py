@@ -1,0 +1,211 @@
+"""Changing shapes, sequences and several models on a GPU, beside the hand-written patterns.
+
+`python side_by_side.py [PART...]`.
+"""
+
+import concurrent.futures
+import functools
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import by_hand
+import cpp_callers
+import numpy as np
+from one_model import timed_load
+from plans import plan, requests_for
+from timing import SECONDS, WARM_SECONDS, Result, calling, cpp_threads, for_cpp, python_threads, report, run_parts
+
+import treadle
+
+RANDOM = np.random.default_rng(0)
+BUCKETS = (32, 64, 128, 192, 256)
+
+
+def with_memory(what: str, measure: Callable[[], tuple[Result, object]]) -> None:
+    """`measure` also returns whatever holds its memory."""
+    before = by_hand.card_memory()
+    result, _holder = measure()
+    report(what, result, f"{by_hand.card_memory() - before} MiB")
+
+
+def sentence(length: int) -> by_hand.Request:
+    return RANDOM.integers(30000, size=(1, length)), np.ones((1, length), np.int64)
+
+
+def padding_to_buckets(engine: by_hand.TensorRT, buckets: tuple[int, ...]) -> Callable[..., Any]:
+    workers = {bucket: by_hand.GraphWorker(engine.context(), sentence(bucket)) for bucket in buckets}
+
+    def call(*request: np.ndarray) -> Any:
+        length = request[0].shape[1]
+        worker = workers[next(bucket for bucket in buckets if bucket >= length)]
+        for array, host in zip(request, worker.host_inputs, strict=True):
+            host[:, :length], host[:, length:] = array, 0
+        return worker.replay()
+
+    return call
+
+
+def text() -> None:
+    path, requests = plan("text"), [sentence(length) for length in RANDOM.integers(8, 257, 1009)]
+    with timed_load(lambda: treadle.load(path, pad={"tokens": 0, "mask": 0})) as model:
+        report(
+            "Treadle, 64: Python, C++",
+            python_threads(calling(model, requests, False), 64),
+            cpp_threads(model, requests, 64, False),
+        )
+    engine = by_hand.TensorRT(path)
+    plain = by_hand.locked(by_hand.Worker(engine.context("NONE"), sentence(256)))
+    report("one lock", python_threads(calling(plain, requests, False), 64))
+    pool = by_hand.pooled([padding_to_buckets(engine, BUCKETS) for _ in range(8)])
+    report("8 workers with a graph per bucket", python_threads(calling(pool, requests, False), 64))
+    del pool
+    graphs = [padding_to_buckets(engine, BUCKETS[-1:]) for _ in range(64)]
+    report("a graph per thread, padded to 256", python_threads(by_hand.per_thread(graphs, requests, False), 64))
+    engine.save_kernels()
+
+
+def speech() -> None:
+    path, audio = plan("speech"), RANDOM.standard_normal((1, 240000), np.float32)
+    requests = [(audio[:, :length],) for length in RANDOM.integers(16000, 240001, 1009)]
+
+    def ours() -> tuple[Result, object]:
+        model = timed_load(lambda: treadle.load(path))
+        return python_threads(calling(model, requests, False), 32), model
+
+    def by_threads(count: int, specialisation: str) -> tuple[Result, object]:
+        engine = by_hand.TensorRT(path)
+        workers = [by_hand.Worker(engine.context(specialisation), (audio,)) for _ in range(count)]
+        calls = (
+            by_hand.per_thread(workers, requests, False)
+            if count > 1
+            else calling(by_hand.locked(workers[0]), requests, False)
+        )
+        return python_threads(calls, 32), workers
+
+    with_memory("Treadle", ours)
+    with_memory("one lock", lambda: by_threads(1, "NONE"))
+    with_memory("a context per thread", lambda: by_threads(32, "NONE"))
+    with_memory("one lock, specialising lazily", lambda: by_threads(1, "LAZY"))
+
+
+def sequences() -> None:
+    path, state, count = plan("voice"), {"state": "stateN"}, 256
+    chunk = RANDOM.standard_normal((1, 576), np.float32)
+    with timed_load(lambda: treadle.load(path)) as model:
+        streams = [model.sequence(state) for _ in range(count)]
+        report("Treadle, a Python thread each", python_threads(by_hand.per_thread(streams, [(chunk,)]), count))
+
+        def step_all(_count: int) -> None:
+            for future in [stream.submit(chunk) for stream in streams]:
+                future.result()
+
+        report("Treadle, one Python thread", python_threads(lambda _: step_all, 1).rate * count)
+        latencies = cpp_callers.step_sequences(model._target, state, for_cpp((chunk,)), count, WARM_SECONDS, SECONDS)
+        report("Treadle, a C++ thread each", Result.of(latencies))
+
+    def carrying_state(call: Callable[..., Any]) -> Callable[[int], None]:
+        carried = [np.zeros((2, 1, 128), np.float32)]
+
+        def step(_count: int) -> None:
+            carried[0] = call(chunk, carried[0])[1]
+
+        return step
+
+    engine = by_hand.TensorRT(path)
+    graphs = [by_hand.GraphWorker(engine.context(), (chunk, np.zeros((2, 1, 128), np.float32))) for _ in range(count)]
+    report("a graph per thread", python_threads(lambda thread: carrying_state(graphs[thread]), count))
+    for workers in (1, 4):
+        pool = by_hand.pooled(graphs[:workers])
+        report(f"{workers} shared graph(s)", python_threads(lambda _, pool=pool: carrying_state(pool), count))
+    engine.save_kernels()
+
+
+def five_models() -> None:
+    paths, callers = [plan(name) for name in ("scrfd", "ultraface", "yunet", "mnist", "resnet")], 32
+    requests: list[list[by_hand.Request]] = []
+
+    def in_turn(calls_of: Callable[[int], list[Any]]) -> tuple[Result, object]:
+        calls = [calls_of(thread) for thread in range(callers)]
+
+        def make_call(thread: int) -> Callable[[int], object]:
+            return lambda count: calls[thread][(thread + count) % 5](*requests[(thread + count) % 5][thread])
+
+        return python_threads(make_call, callers), calls
+
+    def ours() -> tuple[Result, object]:
+        models = list(map(treadle.load, paths))
+        requests.extend(requests_for(model, callers) for model in models)
+        return in_turn(lambda _: models)
+
+    def graphs(engines: list[by_hand.TensorRT]) -> list[by_hand.GraphWorker]:
+        return [by_hand.GraphWorker(engine.context(), own[0]) for engine, own in zip(engines, requests, strict=True)]
+
+    def locks() -> tuple[Result, object]:
+        shared = list(map(by_hand.locked, graphs(list(map(by_hand.TensorRT, paths)))))
+        return in_turn(lambda _: shared)
+
+    def graph_per_thread() -> tuple[Result, object]:
+        engines = list(map(by_hand.TensorRT, paths))
+        return in_turn(lambda _: graphs(engines))
+
+    with_memory("Treadle", ours)
+    with_memory("a graph and a lock per model", locks)
+    with_memory("a graph per thread and model", graph_per_thread)
+
+
+def paced(call: Callable[[], object], seconds: float) -> Result:
+    """A lone caller who pauses a millisecond between calls."""
+    latencies, end = [], time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end:
+        call()
+        latencies.append(time.perf_counter() - start)
+        time.sleep(1e-3)
+    return Result.of(latencies, seconds)
+
+
+def urgent() -> None:
+    with treadle.load(plan("resnet")) as large, concurrent.futures.ThreadPoolExecutor() as pool:
+        fill_card = functools.partial(cpp_threads, large, requests_for(large, 128), 128)
+        report("the large model alone", fill_card())
+        for name in ("ultraface", "mnist"):
+            with treadle.load(plan(name)) as small:
+                call = functools.partial(small, *requests_for(small, 1)[0])
+                report(f"{name} alone", paced(call, SECONDS))
+                for priority in (0, 1):
+                    filling = pool.submit(fill_card)
+                    time.sleep(WARM_SECONDS)
+                    report(
+                        f"{name} at priority {priority}; the large",
+                        paced(functools.partial(call, priority=priority), SECONDS),
+                        filling.result(),
+                    )
+
+
+def loading() -> None:
+    path = plan("resnet")
+    with treadle.load(plan("ultraface")) as serving, concurrent.futures.ThreadPoolExecutor() as pool:
+        (request,) = requests_for(serving, 1)
+        first_load, worst = pool.submit(treadle.load, path), 0.0
+        while not first_load.done():
+            start = time.perf_counter()
+            serving(*request)
+            worst = max(worst, time.perf_counter() - start)
+        report("a neighbour's worst call meanwhile", f"{worst * 1e3:.0f} ms")
+    with first_load.result() as model:
+        (request,) = requests_for(model, 1)
+    timed_load(lambda: treadle.load(path)).close()
+    for _ in range(2):  # The first fills its cache of kernels.
+        start = time.perf_counter()
+        engine = by_hand.TensorRT(path)
+        by_hand.Worker(engine.context(), request)
+        seconds = time.perf_counter() - start
+        engine.save_kernels()
+    report("TensorRT's own load and first run", f"{seconds:.1f} s")
+
+
+PARTS = {part.__name__: part for part in (text, speech, sequences, five_models, urgent, loading)}
+
+if __name__ == "__main__":
+    run_parts(PARTS, sys.argv[1:])
