@@ -1,0 +1,1 @@
+"""What the tests share: tiny networks, the back ends that serve them, sample data, threads and child processes."""

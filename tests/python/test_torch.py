@@ -1,0 +1,58 @@
+"""What is particular to `from_torch`."""
+
+import numpy as np
+import pytest
+
+import treadle
+from support.threads import at_once
+
+pytestmark = pytest.mark.backends("torch-cpu", "torch-cuda")
+
+
+@pytest.fixture
+def device(backend):
+    return "cuda:0" if backend.on_card else "cpu"
+
+
+def test_a_real_module_under_default_settings_gives_each_thread_its_own_answer(backend, device, torch):
+    torch.manual_seed(0)
+    nn = torch.nn
+    module = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.Dropout(), nn.Flatten(), nn.Linear(288, 10))
+    pictures = torch.rand(16, 20, 1, 3, 8, 8)
+    model = backend.keep(treadle.from_torch(module, pictures[0, 0], device=device, max_batch=16))
+    assert module.training, "the user's module was changed"
+    assert not module[0].weight.is_cuda
+
+    channels_last = [[x.contiguous(memory_format=torch.channels_last) for x in share] for share in pictures]
+    answers = at_once(16, lambda caller: torch.cat([model(x)[0] for x in channels_last[caller]]))
+    torch.testing.assert_close(torch.cat(answers), module.eval()(pictures.flatten(0, 2)), atol=5e-3, rtol=0)
+    assert (model.stats()["graph_hits"] > 0) == backend.on_card, str(model)
+
+
+def test_nested_results_are_named_by_their_paths(backend, device, torch):
+    def nested(left, right):
+        return {"sum": left + right, "parts": (left * 2, None, right * 3)}
+
+    model = backend.keep(treadle.from_torch(nested, (torch.ones(1, 2), torch.ones(1, 2)), device=device, batch=False))
+    outputs = model({"right": [[1, 2]], "left": [[10, 20]]})
+    named = {name: array.tolist() for name, array in outputs.items()}
+    assert named == {"sum": [[11, 22]], "parts.0": [[20, 40]], "parts.2": [[3, 6]]}
+
+
+def test_half_precision_types_pass_through(backend, device, torch):
+    request = [torch.tensor([[1.5, -3]], dtype=dtype, device=device) for dtype in (torch.bfloat16, torch.half)]
+    model = backend.keep(treadle.from_torch(lambda a, b: (a * 2, b * 2), request, device=device, batch=False))
+    for given, doubled in zip(request, model(*request), strict=True):
+        torch.testing.assert_close(doubled, given * 2)
+
+
+def test_a_module_that_changes_its_input_leaves_the_callers_alone(backend, device, torch):
+    model = backend.keep(treadle.from_torch(lambda x: x.add_(1), torch.ones(1, 2), device=device, batch=False))
+    x = np.zeros((1, 2), np.float32)
+    assert [model(x)[0].tolist() for _ in range(2)] == [[[1, 1]]] * 2
+    assert not x.any()
+
+
+def test_a_module_that_fails_on_its_example_is_not_loaded(device, torch):
+    with pytest.raises(treadle.ModelError, match="Linear failed on its example"):
+        treadle.from_torch(torch.nn.Linear(4, 2), torch.ones(1, 5), device=device)
