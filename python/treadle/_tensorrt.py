@@ -102,7 +102,6 @@ class Library:
     def build(self, onnx: pathlib.Path, ranges: dict[str, Range], half: bool) -> bytes:
         trt = self.trt
         builder = trt.Builder(self.logger)
-        builder.error_recorder = self.recorder
         config = builder.create_builder_config()
         flags = 0
         if self._number[0] != 10:
@@ -116,18 +115,16 @@ class Library:
             flags = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
         network = builder.create_network(flags)
         parser = trt.OnnxParser(network, self.logger)
-        try:
-            if not parser.parse_from_file(str(onnx)):
-                _native.refuse("reading the ONNX file", parser.get_error(0).desc() if parser.num_errors else "")
-            if ranges:
-                profile = builder.create_optimization_profile()
-                for name, shapes in ranges.items():
-                    profile.set_shape(name, *shapes)
-                _check(config.add_optimization_profile(profile) >= 0, "adding a profile")
-            return bytes(_check(builder.build_serialized_network(network, config), "building the plan"))
-        finally:
-            # Python would free the builder first, and the parser crashes once its network has gone.
-            del parser, network, config
+        if not parser.parse_from_file(str(onnx)):
+            _native.refuse("reading the ONNX file", parser.get_error(0).desc() if parser.num_errors else "")
+        # Not before: a parser that has seen a recorder crashes as the bindings free it, after its network.
+        builder.error_recorder = self.recorder
+        if ranges:
+            profile = builder.create_optimization_profile()
+            for name, shapes in ranges.items():
+                profile.set_shape(name, *shapes)
+            _check(config.add_optimization_profile(profile) >= 0, "adding a profile")
+        return bytes(_check(builder.build_serialized_network(network, config), "building the plan"))
 
 
 class Engine:
