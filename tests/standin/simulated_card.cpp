@@ -1,0 +1,334 @@
+#include "simulated_card.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <deque>
+#include <thread>
+#include <utility>
+
+#include "breach.hpp"
+#include "os/process.hpp"
+#include "runtime/card/card.hpp"
+#include "treadle/errors.hpp"
+
+namespace treadle::standin {
+namespace {
+
+using device::Handle;
+using device::Memory;
+using Graph = std::vector<Work>;
+
+struct Capture {
+  void* stream;
+  Graph graph;
+  bool spoiled = false;
+};
+
+thread_local SimulatedCard* current_card = nullptr;
+thread_local Capture* open_capture = nullptr;
+
+// CUDA refuses to allocate or wait on a thread that is capturing, and spoils the capture.
+void refuse_while_capturing() {
+  if (open_capture == nullptr) return;
+  open_capture->spoiled = true;
+  throw ModelError("operation not permitted when stream is capturing");
+}
+
+}  // namespace
+
+/// Safe from any thread; never destroyed.
+class SimulatedCard::Stream {
+ public:
+  Stream(SimulatedCard& owner, bool is_urgent) : card(owner), urgent(is_urgent) {
+    os::start_thread("standin-stream", [this] { serve(); }).detach();
+  }
+
+  void push(std::span<const Work> works) {
+    for (const Work& work : works) {
+      if (work.submitted) work.submitted(this);
+    }
+    {
+      const std::scoped_lock lock(mutex_);
+      queue_.insert(queue_.end(), works.begin(), works.end());
+      pushed_ += works.size();
+    }
+    arrived_.notify_one();
+  }
+
+  std::uint64_t position() {
+    const std::scoped_lock lock(mutex_);
+    return pushed_;
+  }
+
+  [[nodiscard]] bool has_passed(std::uint64_t position) const { return done_ >= position; }
+
+  void await(std::uint64_t position) {
+    std::unique_lock lock(mutex_);
+    progressed_.wait(lock, [&] { return has_passed(position) || card.faulted_; });
+  }
+
+  void wake_waiters() {
+    const std::scoped_lock lock(mutex_);
+    progressed_.notify_all();
+  }
+
+  SimulatedCard& card;
+  const bool urgent;
+  std::atomic<bool> capturing{false};
+
+ private:
+  void serve() {
+    std::unique_lock lock(mutex_);
+    while (true) {
+      arrived_.wait(lock, [&] { return !queue_.empty() && !card.stopping_; });
+      Work work = std::move(queue_.front());
+      queue_.pop_front();
+      lock.unlock();
+      if (!work.waits) ++card.running_;
+      const bool runs = !card.stopping_;
+      if (runs) work.run();
+      if (!work.waits) --card.running_;
+      work = {};
+      lock.lock();
+      if (runs) ++done_;
+      progressed_.notify_all();
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable arrived_;
+  std::condition_variable progressed_;
+  std::deque<Work> queue_;
+  std::uint64_t pushed_ = 0;
+  std::atomic<std::uint64_t> done_{0};
+};
+
+struct SimulatedCard::Event {
+  Stream* stream = nullptr;
+  std::uint64_t position = 0;
+};
+
+void SimulatedCard::install() {
+  runtime::Card::set_opener([](int ordinal) {
+    if (ordinal >= count) throw ModelError("there is no cuda:" + std::to_string(ordinal));
+    // An open card is never destroyed, so this ownership is in name only.
+    return std::unique_ptr<Device>(&get(ordinal));
+  });
+}
+
+SimulatedCard& SimulatedCard::get(int ordinal) {
+  static const auto cards = [] {
+    std::array<SimulatedCard*, count> made{};
+    for (int i = 0; i < count; ++i) made[i] = new SimulatedCard(i);
+    return made;
+  }();
+  return *cards.at(ordinal);
+}
+
+SimulatedCard* SimulatedCard::current() noexcept { return current_card; }
+
+Handle SimulatedCard::make_current() {
+  return {this, [before = std::exchange(current_card, this), thread = std::this_thread::get_id()](void* card) {
+            require(thread == std::this_thread::get_id() && current_card == card, "a context was popped out of turn");
+            current_card = before;
+          }};
+}
+
+Handle SimulatedCard::allocate(Memory memory, std::size_t bytes) {
+  check_health();
+  refuse_while_capturing();
+  require(bytes > 0, "an allocation is empty");
+  if (memory == Memory::card && used(memory) + bytes > capacity_) {
+    throw OutOfMemory("cuda:" + std::to_string(ordinal_) + " has no room for " + std::to_string(bytes) + " more bytes",
+                      bytes);
+  }
+  constexpr std::align_val_t alignment{256};
+  auto* start = static_cast<char*>(::operator new(bytes, alignment));
+  // So that nothing gets by on zeros. Only the start, as the rest of a slab is seldom touched.
+  std::memset(start, 0xCD, std::min<std::size_t>(bytes, 64 << 10));
+  const std::scoped_lock lock(memory_mutex_);
+  allocations_[start] = {bytes, memory};
+  return {start, [this](char* done) {
+            if (open_capture != nullptr) open_capture->spoiled = true;
+            const std::scoped_lock freeing(memory_mutex_);
+            allocations_.erase(done);
+            ::operator delete(done, alignment);
+          }};
+}
+
+Handle SimulatedCard::create_stream(bool urgent) {
+  check_health();
+  const std::scoped_lock lock(streams_mutex_);
+  const auto spare = std::ranges::find(spare_streams_, urgent, &Stream::urgent);
+  Stream* stream = spare != spare_streams_.end() ? *spare : streams_.emplace_back(new Stream(*this, urgent));
+  std::erase(spare_streams_, stream);
+  return {stream, [this](Stream* done) {
+            const std::scoped_lock returning(streams_mutex_);
+            spare_streams_.push_back(done);
+          }};
+}
+
+Handle SimulatedCard::create_event() { return std::make_shared<Event>(); }
+
+void SimulatedCard::record(void* event, void* stream) {
+  check_health();
+  if (is_capturing(stream)) refuse_while_capturing();
+  *static_cast<Event*>(event) = {&stream_of(stream), stream_of(stream).position()};
+}
+
+bool SimulatedCard::has_reached(void* event) {
+  check_health();
+  const auto [stream, position] = *static_cast<Event*>(event);
+  return stream == nullptr || stream->has_passed(position);
+}
+
+void SimulatedCard::await(void* event) {
+  refuse_while_capturing();
+  const auto [stream, position] = *static_cast<Event*>(event);
+  if (stream != nullptr) stream->await(position);
+  check_health();
+}
+
+void SimulatedCard::order_after(void* stream, void* event) {
+  const Event point = *static_cast<Event*>(event);
+  require(point.stream != nullptr, "a stream waits for an event that was never recorded");
+  require(!is_capturing(stream), "a graph waits for work outside it");
+  submit({.run = [point] { point.stream->await(point.position); }, .waits = true}, stream);
+}
+
+void SimulatedCard::check_health() {
+  if (faulted_) throw DeviceLost("an illegal memory access was encountered");
+}
+
+void SimulatedCard::upload(void* to, const void* from, std::size_t bytes, void* stream) {
+  ++uploads_;
+  submit({[=, this] {
+           require(holds(Memory::card, to, bytes), "an upload's target is not on this card");
+           require(holds(Memory::pinned, from, bytes), "an upload's source is not pinned");
+           std::memcpy(to, from, bytes);
+         }},
+         stream);
+}
+
+void SimulatedCard::copy(const device::StridedCopy& copy, void* stream) {
+  submit({[copy, this] {
+           for (std::int64_t i = 0; i < copy.units; ++i) {
+             char* to = copy.to;
+             const char* from = copy.from;
+             for (std::int64_t axis = copy.axes - 1, rest = i; axis >= 0; rest /= copy.extents[axis--]) {
+               to += rest % copy.extents[axis] * copy.to_strides[axis];
+               from += rest % copy.extents[axis] * copy.from_strides[axis];
+             }
+             const auto bits = reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from);
+             require(bits % copy.unit == 0, "a copy is misaligned");
+             require_reachable(to, copy.unit);
+             require_reachable(from, copy.unit);
+             std::memcpy(to, from, copy.unit);
+           }
+         }},
+         stream);
+}
+
+void SimulatedCard::move_rows(const device::RowMove& move, std::uint32_t segments, std::size_t /*largest*/,
+                              void* stream) {
+  require(segments > 0, "a kernel has an empty grid");
+  submit({[=, this] { run_segments(move, segments); }}, stream);
+}
+
+void SimulatedCard::run_segments(const device::RowMove& move, std::uint32_t segments) const {
+  require(holds(Memory::card, move.counters, 2 * sizeof(std::uint32_t)), "a lane's counters are not on this card");
+  const std::uint32_t batches_ended = move.counters[0];
+  const std::span table(move.tables + std::size_t{batches_ended % device::mailbox_slots} * move.slot_stride, segments);
+  require(holds(Memory::pinned, table.data(), table.size_bytes()), "a table of segments is not pinned");
+  for (const device::Segment& segment : table) {
+    if (segment.bytes == 0 || segment.count == 0) continue;
+    require_reachable(segment.to, (segment.count - 1) * segment.to_pitch + segment.bytes);
+    require_reachable(segment.from, (segment.count - 1) * segment.from_pitch + segment.bytes);
+    for (std::uint64_t run = 0; run < segment.count; ++run) {
+      std::memcpy(static_cast<char*>(segment.to) + run * segment.to_pitch,
+                  static_cast<const char*>(segment.from) + run * segment.from_pitch, segment.bytes);
+    }
+  }
+  if (move.ended == nullptr) return;
+  move.counters[0] = batches_ended + 1;
+  std::atomic_ref(*move.ended).store(batches_ended + 1, std::memory_order_release);
+}
+
+Handle SimulatedCard::capture(void* stream, const std::function<void()>& enqueue) {
+  check_health();
+  require(stream != nullptr, "the legacy stream is captured");
+  require(open_capture == nullptr && !stream_of(stream).capturing.exchange(true), "a capture is begun inside another");
+  ++captures_;
+  Capture capture{stream};
+  {
+    open_capture = &capture;
+    const Handle end(nullptr, [&](void*) {
+      open_capture = nullptr;
+      stream_of(stream).capturing = false;
+    });
+    enqueue();
+  }
+  if (capture.spoiled || (captures_to_spoil_ > 0 && captures_to_spoil_-- > 0)) {
+    throw ModelError("operation failed due to a previous error during capture");
+  }
+  return std::make_shared<Graph>(std::move(capture.graph));
+}
+
+void SimulatedCard::launch(void* graph, void* stream) {
+  check_health();
+  require(!is_capturing(stream), "a graph is launched on a stream that is being captured");
+  stream_of(stream).push(*static_cast<Graph*>(graph));
+}
+
+void SimulatedCard::submit(Work work, void* stream) {
+  check_health();
+  if (!is_capturing(stream)) return stream_of(stream).push(std::span(&work, 1));
+  require(open_capture != nullptr && open_capture->stream == stream, "another thread's work joins a capture");
+  open_capture->graph.push_back(std::move(work));
+}
+
+bool SimulatedCard::is_capturing(void* stream) { return stream_of(stream).capturing; }
+
+bool SimulatedCard::is_urgent(void* stream) { return stream_of(stream).urgent; }
+
+bool SimulatedCard::holds(Memory memory, const void* start, std::size_t bytes) const {
+  const std::shared_lock lock(memory_mutex_);
+  const auto after = allocations_.upper_bound(static_cast<const char*>(start));
+  if (after == allocations_.begin()) return false;
+  const auto& [first, allocation] = *std::prev(after);
+  return allocation.memory == memory && static_cast<const char*>(start) + bytes <= first + allocation.bytes;
+}
+
+std::size_t SimulatedCard::used(Memory memory) const {
+  const std::shared_lock lock(memory_mutex_);
+  std::size_t total = 0;
+  for (const auto& [start, allocation] : allocations_) total += allocation.memory == memory ? allocation.bytes : 0;
+  return total;
+}
+
+void SimulatedCard::stall(void* stream, const std::shared_ptr<Gate>& gate) {
+  submit({.run = [gate] { gate->pass(); }, .waits = true}, stream);
+}
+
+void SimulatedCard::inject_fault() {
+  stopping_ = true;
+  while (running_ > 0) std::this_thread::yield();
+  faulted_ = true;
+  const std::scoped_lock lock(streams_mutex_);
+  for (Stream* stream : streams_) stream->wake_waiters();
+}
+
+SimulatedCard::Stream& SimulatedCard::stream_of(void* handle) {
+  if (handle == nullptr) std::call_once(legacy_made_, [&] { legacy_stream_ = create_stream(false); });
+  auto& stream = *static_cast<Stream*>(handle != nullptr ? handle : legacy_stream_.get());
+  require(&stream.card == this, "a stream belongs to another card");
+  return stream;
+}
+
+void SimulatedCard::require_reachable(const void* start, std::size_t bytes) const {
+  require(holds(Memory::card, start, bytes) || holds(Memory::pinned, start, bytes),
+          "a kernel touches memory that is neither pinned nor on this card");
+}
+
+}  // namespace treadle::standin

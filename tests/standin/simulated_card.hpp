@@ -1,0 +1,106 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <shared_mutex>
+#include <vector>
+
+#include "device/device.hpp"
+#include "gate.hpp"
+
+namespace treadle::standin {
+
+/// One piece of work on a stream, or in a graph.
+struct Work {
+  /// Runs on the stream's thread, unless the card has faulted.
+  std::function<void()> run;
+  /// Runs on the caller's thread each time the work is put on a stream, directly or by a graph.
+  std::function<void(void* stream)> submitted;
+  /// It only waits, and touches no memory.
+  bool waits = false;
+};
+
+/// A card made of host memory, with a thread for each stream. It ends the process on any use that CUDA forbids.
+/// Safe from any thread; lives as long as the process.
+class SimulatedCard final : public device::Device {
+ public:
+  static constexpr int count = 64;
+
+  /// Has Treadle open these in place of CUDA's.
+  static void install();
+  [[nodiscard]] static SimulatedCard& get(int ordinal);
+  /// The one that is current on this thread, or null.
+  [[nodiscard]] static SimulatedCard* current() noexcept;
+
+  [[nodiscard]] int ordinal() const noexcept override { return ordinal_; }
+  [[nodiscard]] std::string name() const override { return "simulated card"; }
+  device::Handle make_current() override;
+  device::Handle allocate(device::Memory memory, std::size_t bytes) override;
+  device::Handle create_stream(bool urgent) override;
+  device::Handle create_event() override;
+  void record(void* event, void* stream) override;
+  bool has_reached(void* event) override;
+  void await(void* event) override;
+  void order_after(void* stream, void* event) override;
+  void check_health() override;
+  void upload(void* to, const void* from, std::size_t bytes, void* stream) override;
+  void copy(const device::StridedCopy& copy, void* stream) override;
+  void move_rows(const device::RowMove& move, std::uint32_t segments, std::size_t largest, void* stream) override;
+  device::Handle capture(void* stream, const std::function<void()>& enqueue) override;
+  void launch(void* graph, void* stream) override;
+
+  void submit(Work work, void* stream);
+  [[nodiscard]] bool is_capturing(void* stream);
+  [[nodiscard]] bool is_urgent(void* stream);
+  /// Whether all these bytes lie in one live allocation of that kind.
+  [[nodiscard]] bool holds(device::Memory memory, const void* start, std::size_t bytes) const;
+
+  [[nodiscard]] std::size_t used(device::Memory memory) const;
+  [[nodiscard]] int captures() const noexcept { return captures_; }
+  [[nodiscard]] int uploads() const noexcept { return uploads_; }
+  [[nodiscard]] bool has_faulted() const noexcept { return faulted_; }
+
+  void set_capacity(std::size_t bytes) noexcept { capacity_ = bytes; }
+  /// Fails the next captures, as a device-wide sync on another thread would.
+  void spoil_captures(int number) noexcept { captures_to_spoil_ = number; }
+  /// Holds the stream's later work at the gate.
+  void stall(void* stream, const std::shared_ptr<Gate>& gate);
+  /// A sticky fault: no more work runs, and every call from now on throws DeviceLost.
+  void inject_fault();
+
+ private:
+  class Stream;
+  struct Event;
+  struct Allocation {
+    std::size_t bytes;
+    device::Memory memory;
+  };
+
+  explicit SimulatedCard(int ordinal) : ordinal_(ordinal) {}
+  Stream& stream_of(void* handle);
+  void require_reachable(const void* start, std::size_t bytes) const;
+  void run_segments(const device::RowMove& move, std::uint32_t segments) const;
+
+  int ordinal_;
+  std::atomic<std::size_t> capacity_{std::size_t{1} << 32};
+  std::atomic<int> captures_{0};
+  std::atomic<int> captures_to_spoil_{0};
+  std::atomic<int> uploads_{0};
+
+  /// A fault is reported only once the work that was running has stopped.
+  std::atomic<bool> stopping_{false};
+  std::atomic<int> running_{0};
+  std::atomic<bool> faulted_{false};
+
+  mutable std::shared_mutex memory_mutex_;
+  std::map<const char*, Allocation> allocations_;
+
+  std::mutex streams_mutex_;
+  std::vector<Stream*> streams_;
+  std::vector<Stream*> spare_streams_;
+  std::once_flag legacy_made_;
+  device::Handle legacy_stream_;
+};
+
+}  // namespace treadle::standin
