@@ -27,5 +27,87 @@ INSTANTIATE_TEST_SUITE_P(Plans, AnyBatchAxis,
                          testing::Values("affine max=1", "affine max=16", "affine min=8 max=8", "affine min=2 max=6",
                                          "affine max=2 width=16384", "affine max=4 alias=1"));
 
+std::vector<std::vector<Tensor>> single_rows(int count) {
+  std::vector<std::vector<Tensor>> requests;
+  for (int i = 0; i < count; ++i) requests.push_back({ramp({1, 4}, 10 * i)});
+  return requests;
+}
+
+TEST(PlanBatching, APlanFixedAtOneRowRunsOnSeveralLanesAtOnce) {
+  const Plan plan("affine max=1");
+  const Model model = plan.load({.lanes = 4});
+  Shut runs(plan.probe.runs_gate);
+  for (int i = 0; i < 4; ++i) std::ignore = model.submit(ramp({1, 4}));
+  EXPECT_TRUE(runs.holds(4)) << model;
+}
+
+TEST(PlanBatching, APlanFixedAtEightRowsIsFilledFromSeveralCallers) {
+  for (const bool graphs : {true, false}) {
+    const Plan plan("affine min=8 max=8");
+    const Model model = plan.load({.graphs = graphs, .lanes = 1});
+    expect_answers_after_queueing(model, plan, single_rows(34));
+    EXPECT_LE(model.stats().batches, 2 + 32 / 8 + 1) << model;
+    EXPECT_TRUE(serves(model, plan.toy, {ramp({3, 4})}));
+    EXPECT_TRUE(serves(model, plan.toy, {ramp({21, 4})}));
+  }
+}
+
+TEST(PlanBatching, AFixedBatchWhoseRowsMixTakesOnlyWholeBatches) {
+  const Plan plan("mixing min=8 max=8");
+  const Model model = plan.load();
+  EXPECT_TRUE(serves(model, plan.toy, {ramp({8, 4})}));
+  EXPECT_TRUE(fails<InvalidInput>([&] { model(ramp({1, 4})); }, {"'x'", "axis 0", "takes 8"}));
+}
+
+TEST(PlanBatching, ARequestLargerThanTheLargestBatchIsSplitAndJoined) {
+  const Plan plan("recurrent max=4");
+  const Model model = plan.load();
+  EXPECT_TRUE(serves(model, plan.toy, {ramp({11, 4}), ramp({2, 11, 4}, 100)}));
+  EXPECT_EQ(model.stats().requests, 3);
+}
+
+TEST(PlanBatching, ASplitRequestFitsThroughAQueueShorterThanItsParts) {
+  const Plan plan("affine max=2");
+  EXPECT_TRUE(serves(plan.load({.max_queue = 2}), plan.toy, {ramp({41, 4})}));
+}
+
+TEST(PlanBatching, APartThatFailsFailsItsWholeRequestAndNoOther) {
+  const Plan plan("lookup max=2");
+  const Model model = plan.load();
+  std::vector<std::int64_t> ids(9 * 4, 3);
+  EXPECT_TRUE(serves(model, plan.toy, {view(ids, {9, 4})}));
+  ids[17] = 99;
+  EXPECT_TRUE(fails<ModelError>([&] { model(view(ids, {9, 4})); }, {"out of bounds"}));
+  ids[17] = 9;
+  EXPECT_TRUE(serves(model, plan.toy, {view(ids, {9, 4})}));
+}
+
+TEST(PlanBatching, InterleavedShapesAreEachBatched) {
+  const Plan plan("series");
+  const Model model = plan.load({.lanes = 1});
+  std::vector<std::vector<Tensor>> requests;
+  for (int i = 0; i < 24; ++i) requests.push_back({ramp({1, 5 + i % 3}, 10 * i)});
+  expect_answers_after_queueing(model, plan, requests);
+  EXPECT_LE(model.stats().batches, 8) << model;
+}
+
+TEST(PlanBatching, LargeInputsThatMustWaitAreUploadedAhead) {
+  SimulatedCard& card = fresh_card();
+  const Plan plan("affine max=2 width=16384");
+  const Model model = plan.load(on(card));
+  const int uploads = card.uploads();
+  std::vector<std::vector<Tensor>> requests;
+  for (int i = 0; i < 12; ++i) requests.push_back({ramp({1, 16384}, i)});
+  expect_answers_after_queueing(model, plan, requests);
+  EXPECT_GT(card.uploads(), uploads);
+}
+
+TEST(PlanBatching, BatchingCanBeTurnedOff) {
+  const Plan plan("affine");
+  const Model model = plan.load({.batch = false});
+  expect_answers_after_queueing(model, plan, single_rows(20));
+  EXPECT_EQ(model.stats().batches, 20);
+}
+
 }  // namespace
 }  // namespace treadle::test

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <array>
 #include <fstream>
 
 #include "core/numeric.hpp"
@@ -25,6 +26,23 @@ std::string text_of(const Tensor& tensor) {
          testing::PrintToString(to_doubles(tensor));
 }
 
+Model load_on(Backend backend, const Plan& plan, LoadOptions options) {
+  if (backend == Backend::onnx_runtime) {
+    options.devices = {"cpu"};
+    return load(write_onnx(plan.description), options);
+  }
+  if (backend != Backend::function) {
+    options.graphs = backend == Backend::plan_with_graphs;
+    return plan.load(options);
+  }
+  const auto function = [toy = plan.toy, &probe = plan.probe](std::span<const TensorView> inputs) {
+    probe.runs_gate.pass();
+    ++probe.runs;
+    return toy.run(inputs);
+  };
+  return from_function(function, plan.toy.inputs, plan.toy.outputs, options);
+}
+
 }  // namespace
 
 std::filesystem::path scratch(const std::string& name) {
@@ -34,10 +52,6 @@ std::filesystem::path scratch(const std::string& name) {
 std::filesystem::path write_file(const std::filesystem::path& path, std::string_view bytes) {
   std::ofstream(path, std::ios::binary) << bytes;
   return path;
-}
-
-std::filesystem::path onnx_of(const std::string& kind) {
-  return std::filesystem::path(TREADLE_TEST_MODELS) / (kind + ".onnx");
 }
 
 Plan::Plan(const std::string& toy_description)
@@ -50,6 +64,15 @@ Model Plan::load(LoadOptions options) const {
   if (options.lanes == 0) options.lanes = 2;
   return treadle::load(path, options);
 }
+
+void PrintTo(Backend backend, std::ostream* out) {
+  *out << std::array{"Function", "PlanWithGraphs", "PlanWithoutGraphs", "OnnxRuntime"}[static_cast<int>(backend)];
+}
+
+Served::Served(Backend backend, const std::string& toy_description, LoadOptions options)
+    : Plan(toy_description), model(load_on(backend, *this, std::move(options))) {}
+
+AssertionResult Served::serves(const std::vector<TensorView>& inputs) const { return test::serves(model, toy, inputs); }
 
 SimulatedCard& fresh_card() {
   static std::atomic<int> last{1};
@@ -139,6 +162,18 @@ bool eventually(const std::function<bool()>& condition) {
   return true;
 }
 
+void expect_answers_after_queueing(const Model& model, const Plan& plan,
+                                   const std::vector<std::vector<Tensor>>& requests) {
+  Shut runs(plan.probe.runs_gate);
+  std::vector<Future> futures;
+  for (const auto& request : requests)
+    futures.push_back(model.submit(std::vector<TensorView>(request.begin(), request.end())));
+  runs.open();
+  for (std::size_t i = 0; i < requests.size(); ++i) {
+    EXPECT_TRUE(answers(futures[i].get(), plan.toy, {requests[i].begin(), requests[i].end()})) << "request " << i;
+  }
+}
+
 }  // namespace treadle::test
 
 int main(int argc, char** argv) {
@@ -148,6 +183,7 @@ int main(int argc, char** argv) {
   // Death tests start this program again, and never get to tidy up: their folders go inside ours.
   setenv("TMPDIR", scratch_folder().c_str(), 1);
   setenv("TREADLE_CACHE", scratch("cache").c_str(), 1);
+  setenv("TREADLE_ONNXRUNTIME", TREADLE_TEST_ONNXRUNTIME, 0);
   SimulatedCard::install();
   StrictTensorRT::install();
   const int status = RUN_ALL_TESTS();

@@ -3,6 +3,8 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstring>
 #include <numeric>
@@ -24,11 +26,17 @@ using standin::StrictTensorRT;
 using standin::Toy;
 using testing::AssertionResult;
 
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+inline constexpr bool sanitised = true;
+#else
+inline constexpr bool sanitised = false;
+#endif
+
 /// A new path in this process's temporary folder.
 [[nodiscard]] std::filesystem::path scratch(const std::string& name);
 std::filesystem::path write_file(const std::filesystem::path& path, std::string_view bytes);
-/// The ONNX file of a toy, from make_onnx.py.
-[[nodiscard]] std::filesystem::path onnx_of(const std::string& kind);
+/// Writes a toy as a new ONNX file, which ONNX Runtime runs and the stand-in builds.
+[[nodiscard]] std::filesystem::path write_onnx(const std::string& description);
 
 /// A toy's plan in a file, with a probe of its own. Constant once made.
 struct Plan {
@@ -41,6 +49,19 @@ struct Plan {
   Toy toy;
   Probe& probe;
   std::filesystem::path path;
+};
+
+enum class Backend { function, plan_with_graphs, plan_without_graphs, onnx_runtime };
+void PrintTo(Backend backend, std::ostream* out);
+
+/// A toy, loaded on any back end. The probe sees all runs but ONNX Runtime's. Constant once made.
+struct Served : Plan {
+  Served(Backend backend, const std::string& toy_description, LoadOptions options = {});
+
+  /// Calls the model, and compares with the toy run alone.
+  [[nodiscard]] AssertionResult serves(const std::vector<TensorView>& inputs) const;
+
+  Model model;
 };
 
 /// A card that nothing has used, for a test that counts its memory or ruins it.
@@ -78,6 +99,10 @@ template <class E>
 void in_parallel(int threads, const std::function<void(int thread)>& body);
 /// Polls until `condition` holds. False only after so long that it never will.
 [[nodiscard]] bool eventually(const std::function<bool()>& condition);
+
+/// Submits every request while the model's runs are held, so that they must queue, and then checks every answer.
+void expect_answers_after_queueing(const Model& model, const Plan& plan,
+                                   const std::vector<std::vector<Tensor>>& requests);
 
 /// Keeps a gate shut until `open`, or the end of the scope. One thread.
 class Shut {

@@ -1,0 +1,76 @@
+// Capturing, and doing without.
+#include "support.hpp"
+
+namespace treadle::test {
+namespace {
+
+TEST(Graphs, NothingIsCapturedOnceTheModelIsLoaded) {
+  SimulatedCard& card = fresh_card();
+  const Plan plan("series");
+  const Model model = plan.load(on(card));
+  const int captures = card.captures();
+  for (int call = 0; call < 200; ++call) ASSERT_TRUE(serves(model, plan.toy, {ramp({1, 1 + call % 5})}));
+  EXPECT_GT(captures, 0);
+  EXPECT_EQ(card.captures(), captures);
+}
+
+TEST(Graphs, NothingIsCapturedWhenTheyAreOff) {
+  SimulatedCard& card = fresh_card();
+  const Model model = Plan("affine").load(on(card, {.graphs = false}));
+  model.warm_up({{1, 4}});
+  EXPECT_EQ(card.captures(), 0);
+  EXPECT_TRUE(mentions(model.describe(), {"off, as asked"}));
+}
+
+TEST(Graphs, ASpoiledCaptureIsTriedAgain) {
+  SimulatedCard& card = fresh_card();
+  card.spoil_captures(2);
+  const Plan plan("affine max=2");
+  const Model model = plan.load(on(card));
+  EXPECT_TRUE(serves(model, plan.toy, {ramp({1, 4})}));
+  EXPECT_EQ(model.stats().graph_hits, 1) << model;
+}
+
+TEST(Graphs, CapturesThatAreAlwaysSpoiledAreDoneWithoutUntilAWarmUpSucceeds) {
+  SimulatedCard& card = fresh_card();
+  card.spoil_captures(1000);
+  const Plan plan("affine max=2");
+  const Model model = plan.load(on(card));
+  EXPECT_TRUE(serves(model, plan.toy, {ramp({1, 4})}));
+  EXPECT_EQ(model.stats().graph_hits, 0);
+  EXPECT_TRUE(mentions(model.describe(), {"runs without"}));
+  card.spoil_captures(0);
+  model.warm_up({{1, 4}});
+  EXPECT_TRUE(serves(model, plan.toy, {ramp({1, 4})}));
+  EXPECT_EQ(model.stats().graph_hits, 1);
+  EXPECT_FALSE(mentions(model.describe(), {"runs without"})) << model;
+}
+
+TEST(Graphs, AModelThatSynchronisesFallsBackSaysSoAndStaysRight) {
+  const Plan plan("affine sync=1");
+  const Model model = plan.load();
+  in_parallel(8, [&](int thread) { EXPECT_TRUE(serves(model, plan.toy, {ramp({1, 4}, thread)})); });
+  EXPECT_EQ(model.stats().graph_hits, 0);
+  EXPECT_TRUE(mentions(model.describe(), {"runs without", "capturing"}));
+}
+
+TEST(Graphs, AGraphThatIgnoresNewInputIsFoundOutAndDropped) {
+  const Plan plan("affine max=1 stale=1");
+  const Model model = plan.load();
+  for (int call = 0; call < 3; ++call) EXPECT_TRUE(serves(model, plan.toy, {ramp({1, 4}, call)}));
+  EXPECT_TRUE(mentions(model.describe(), {"did not give the answers of a plain run"}));
+}
+
+TEST(Graphs, UrgentWorkRunsOnAnUrgentStreamAndOtherWorkDoesNot) {
+  for (const bool graphs : {true, false}) {
+    const Plan plan("affine max=1");
+    const Model model = plan.load({.graphs = graphs, .lanes = 1});
+    for (const int priority : {0, 1, 0, 1, 0}) {
+      EXPECT_TRUE(answers(model(ramp({1, 4}), {.priority = priority}), plan.toy, {ramp({1, 4})}));
+    }
+    EXPECT_EQ(plan.probe.urgent_runs, 2);
+  }
+}
+
+}  // namespace
+}  // namespace treadle::test

@@ -1,0 +1,80 @@
+// Shapes, strides and copies on the host.
+#include "core/layout.hpp"
+#include "core/host_copy.hpp"
+#include "support.hpp"
+
+namespace treadle::test {
+namespace {
+
+TEST(Layout, PackedStridesAreRowMajor) {
+  EXPECT_EQ(strides_of({.dtype = DType::int16, .shape = {2, 3, 4}}), (Shape{24, 8, 2}));
+}
+
+TEST(Layout, TheStrideOfAnAxisOfOneDoesNotMatter) {
+  EXPECT_TRUE(is_packed({.shape = {1, 3}, .strides = {999, 4}}));
+  EXPECT_FALSE(is_packed({.shape = {2, 3}, .strides = {999, 4}}));
+}
+
+TEST(Layout, ACopyTakesTheFewestLoops) {
+  const Tensor whole = ramp({2, 3, 4, 5});
+  EXPECT_TRUE(plan_copy(whole, whole).extents.empty());
+  const CopyLoops loops = plan_copy({.shape = {2, 3, 2, 5}}, slice(whole, 2, 1, 2));
+  EXPECT_EQ(loops.extents, Shape{6});
+  EXPECT_EQ(loops.run, 2 * 5 * sizeof(float));
+}
+
+TEST(Layout, AnyStridesCopyToWhatIndexingGives) {
+  std::mt19937 random(1);
+  const Tensor source = ramp({4001}, -2000);
+  for (int round = 0; round < 200; ++round) {
+    TensorView given{source.values<float>().data() + 2000};
+    for (auto rank = random() % 5; rank > 0; --rank) {
+      given.shape.push_back(random() % 5);
+      given.strides.push_back(4 * (static_cast<std::int64_t>(random() % 9) - 4));
+    }
+    const Tensor copy = Tensor::copy_of(given);
+    for (std::int64_t i = 0; i < copy.size(); ++i) {
+      std::int64_t offset = 0;
+      for (std::int64_t axis = std::ssize(given.shape) - 1, rest = i; axis >= 0; rest /= given.shape[axis--]) {
+        offset += rest % given.shape[axis] * given.strides[axis] / 4;
+      }
+      ASSERT_EQ(copy.values<float>()[i], offset) << "round " << round;
+    }
+  }
+}
+
+TEST(Layout, StreamingCopiesAreExactAtAnyAlignmentAndLength) {
+  std::vector<char> from(5000);
+  std::iota(from.begin(), from.end(), 1);
+  for (const std::size_t offset : {0, 1, 15, 33}) {
+    for (const std::size_t bytes : {0, 1, 63, 64, 65, 4099}) {
+      std::vector<char> to(from.size());
+      std::vector<char> expected(from.size());
+      copy_past_cache(&to[offset], &from[3], bytes);
+      std::memcpy(&expected[offset], &from[3], bytes);
+      EXPECT_EQ(to, expected);
+    }
+  }
+}
+
+TEST(Layout, EveryTensorOfABlockHasAnAlignedAddressOfItsOwn) {
+  std::vector<TensorView> views{{.shape = {0}}, {.shape = {65}}, {.shape = {}}};
+  std::vector<char> block(block_size(views));
+  lay_out(views, block.data(), {});
+  EXPECT_EQ(block.size(), 1024);
+  EXPECT_EQ(views[1].data, &block[256]);
+  EXPECT_EQ(views[2].data, &block[768]);
+}
+
+TEST(Layout, ImpossibleShapesAreRefused) {
+  EXPECT_TRUE(fails<InvalidInput>([] { Tensor(DType::uint8, {2, -1}); }, {"negative"}));
+  EXPECT_TRUE(fails<InvalidInput>([] { Tensor(DType::uint8, {1LL << 40, 1LL << 40}); }, {"too large"}));
+  EXPECT_TRUE(fails<InvalidInput>([] { std::ignore = view(std::vector<float>(5), {2, 3}); }, {"holds 6", "5 were"}));
+}
+
+TEST(Layout, ATensorIsReadOnlyAsItsOwnType) {
+  EXPECT_TRUE(fails<InvalidInput>([] { std::ignore = ramp({2}).values<std::int32_t>(); }, {"float32", "int32"}));
+}
+
+}  // namespace
+}  // namespace treadle::test

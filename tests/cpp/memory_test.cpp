@@ -1,0 +1,108 @@
+// Card memory follows the lanes, and running out is an error like any other.
+#include "support.hpp"
+
+namespace treadle::test {
+namespace {
+
+constexpr std::size_t mebibyte = 1 << 20;
+
+std::size_t held_by(const SimulatedCard& card) {
+  return card.used(device::Memory::card) + card.used(device::Memory::pinned);
+}
+
+TEST(CardMemory, ALaneHasOneArenaForAllItsBatchSizes) {
+  const Plan plan("affine max=16 arena=65536");
+  const Model model = plan.load({.lanes = 3, .max_batch = 16});
+  EXPECT_GE(plan.probe.live_contexts, 6 + 2) << "a context for each graph";
+  EXPECT_GE(model.stats().card_bytes, mebibyte);
+  EXPECT_LT(model.stats().card_bytes, 3 * mebibyte + mebibyte / 8) << model;
+}
+
+TEST(CardMemory, ThreadsThatComeAndGoLeaveNothing) {
+  SimulatedCard& card = fresh_card();
+  const Plan plan("affine");
+  const Model model = plan.load(on(card));
+  const auto crowd = [&] {
+    in_parallel(50, [&](int thread) { EXPECT_TRUE(serves(model, plan.toy, {ramp({1, 4}, thread)})); });
+  };
+  crowd();
+  const std::pair before{held_by(card), plan.probe.live_contexts.load()};
+  for (int round = 0; round < (sanitised ? 4 : 40); ++round) crowd();
+  EXPECT_EQ(std::pair(held_by(card), plan.probe.live_contexts.load()), before);
+}
+
+TEST(CardMemory, ThousandsOfShapesStayUnderALimit) {
+  const Plan plan("series longest=100 arena=4096");
+  const Model model = plan.load({.memory_limit = mebibyte / 4});
+  const int contexts = plan.probe.live_contexts;
+  in_parallel(4, [&](int thread) {
+    std::mt19937 random(thread);
+    for (int call = 0; call < (sanitised ? 100 : 1250); ++call) {
+      ASSERT_TRUE(
+          serves(model, plan.toy, {ramp({1 + static_cast<int>(random() % 8), 1 + static_cast<int>(random() % 100)})}));
+    }
+  });
+  EXPECT_LE(model.stats().card_bytes, mebibyte / 4);
+  EXPECT_LE(plan.probe.live_contexts, contexts + 2);
+}
+
+TEST(CardMemory, LoadingAndClosingOverAndOverLeavesNothing) {
+  SimulatedCard& card = fresh_card();
+  const Plan plan("affine max=1");
+  for (int round = 0; round < (sanitised ? 20 : 200); ++round) {
+    ASSERT_TRUE(serves(plan.load(on(card, {.graphs = round % 10 == 0, .lanes = 1})), plan.toy, {ramp({1, 4})}));
+    ASSERT_EQ(held_by(card), 0) << "round " << round;
+  }
+}
+
+TEST(CardMemory, ALimitGivesSmallerBatchesInPlaceOfAnError) {
+  const Plan plan("affine max=16 arena=65536");
+  const Model model = plan.load({.memory_limit = mebibyte / 2});
+  std::vector<std::vector<Tensor>> requests;
+  for (int i = 0; i < 40; ++i) requests.push_back({ramp({1, 4}, i)});
+  requests.push_back({ramp({16, 4})});
+  expect_answers_after_queueing(model, plan, requests);
+  EXPECT_LE(model.stats().card_bytes, mebibyte / 2);
+}
+
+TEST(CardMemory, ARequestThatDoesNotFitSaysHowMuchItNeededAndASmallerOneWorks) {
+  SimulatedCard& card = fresh_card();
+  card.set_capacity(16 * mebibyte);
+  const Served neighbour(Backend::plan_with_graphs, "affine max=1", on(card));
+  const Served served(Backend::plan_with_graphs, "mixing max=64 arena=1048576", on(card));
+  try {
+    served.model(ramp({64, 4}));
+    ADD_FAILURE() << "it fitted";
+  } catch (const OutOfMemory& error) {
+    EXPECT_GE(error.bytes(), 64 * mebibyte);
+    EXPECT_TRUE(mentions(error.what(), {std::to_string(error.bytes())}));
+  }
+  EXPECT_TRUE(served.serves({ramp({2, 4})}));
+  EXPECT_TRUE(neighbour.serves({ramp({1, 4})}));
+}
+
+TEST(CardMemory, ARequestThatFitsAloneIsNotRefusedForWhatIdleLanesHold) {
+  const Plan plan("mixing max=8 arena=65536");
+  const Model model = plan.load({.memory_limit = 9 * 65536, .graphs = false});
+  {
+    Shut runs(plan.probe.runs_gate);
+    const std::array both{model.submit(ramp({4, 4})), model.submit(ramp({4, 4}))};
+    ASSERT_TRUE(runs.holds(2));
+    runs.open();
+    for (const Future& future : both) std::ignore = future.get();
+  }
+  EXPECT_TRUE(serves(model, plan.toy, {ramp({8, 4})}));
+}
+
+TEST(CardMemory, WeightsThatDoNotFitAreOutOfMemoryAndLeaveNothing) {
+  SimulatedCard& card = fresh_card();
+  card.set_capacity(mebibyte);
+  EXPECT_TRUE(fails<OutOfMemory>([&] { std::ignore = Plan("affine weights=2000000").load(on(card)); },
+                                 {"toy.engine", "2000000"}));
+  EXPECT_TRUE(
+      fails<OutOfMemory>([&] { std::ignore = Plan("affine").load(on(card, {.memory_limit = 8})); }, {"limit of 8"}));
+  EXPECT_EQ(held_by(card), 0);
+}
+
+}  // namespace
+}  // namespace treadle::test
