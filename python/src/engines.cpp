@@ -91,7 +91,17 @@ BatchFunction python_function(nb::object function, nb::object maker) {
       const nb::object results = call_python(both[0], nb::tuple(to_arrays(std::move(copies), both[1])));
       Borrowed borrowed;
       std::vector<Tensor> outputs;
-      for (const nb::handle result : results) outputs.push_back(Tensor::copy_of(borrowed.view_of(result, nullptr)));
+      const auto refusal = [](const std::string& why) {
+        return ModelError("the function's output is unusable: " + why);
+      };
+      try {
+        for (const nb::handle result : results) outputs.push_back(Tensor::copy_of(borrowed.view_of(result, nullptr)));
+      } catch (const nb::python_error& error) {
+        if (!error.matches(PyExc_ValueError)) throw;
+        throw refusal(nb::str(error.value()).c_str());
+      } catch (const InvalidInput& error) {
+        throw refusal(error.what());
+      }
       return outputs;
     });
   };

@@ -13,8 +13,10 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 from treadle import _native
-from treadle._errors import Cancelled
+from treadle._errors import Cancelled, Closed
 from treadle._outputs import Outputs
+
+_EXITING = Closed("the request was given up, as the process is exiting")
 
 
 class Future(concurrent.futures.Future[Outputs]):
@@ -28,15 +30,19 @@ class Future(concurrent.futures.Future[Outputs]):
 
     def cancel(self) -> bool:
         """Cancels the request unless it has started, and says whether it is cancelled."""
-        return super().cancel() if self._pending.cancel() else self.cancelled()
+        with self._condition:  # So that a second canceller never sees the request cancelled and the future not.
+            return super().cancel() if self._pending.cancel() else self.cancelled()
 
     def result(self, timeout: float | None = None) -> Outputs:
-        self._pending.check_process()
-        return super().result(timeout)
+        self.exception(timeout)
+        return super().result()
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         self._pending.check_process()
-        return super().exception(timeout)
+        error = super().exception(timeout)
+        if error is _EXITING and threading.current_thread() is not threading.main_thread():
+            raise SystemExit  # The one way for a thread to end that Python does not report.
+        return error
 
     def add_done_callback(self, fn: Callable[["Future"], object]) -> None:
         """Calls `fn` on Treadle's callback thread, or here if the future is done. It may call or close any model."""
@@ -72,6 +78,8 @@ class Future(concurrent.futures.Future[Outputs]):
         except Cancelled:
             super().cancel()
             self.set_running_or_notify_cancel()
+        except SystemExit:
+            self.set_exception(_EXITING)
         except Exception as error:
             self.set_exception(error.with_traceback(None))
         else:
@@ -98,7 +106,8 @@ class _Threads:
         if self._unstarted:
             with self._starting:
                 while self._unstarted:
-                    threading.Thread(target=self._unstarted.pop(), name="treadle-futures", daemon=True).start()
+                    threading.Thread(target=self._unstarted[-1], name="treadle-futures", daemon=True).start()
+                    self._unstarted.pop()
         self._unsettled[id(future)] = future
         future._pending.report_end_as(id(future))
 
@@ -109,8 +118,8 @@ class _Threads:
 
     def _call_back(self) -> None:
         while True:
-            # As in any thread, exiting ends only the callback; the others must still be called.
-            with contextlib.suppress(SystemExit):
+            # Exiting, or being cancelled, ends only the callback; the others must still be called.
+            with contextlib.suppress(BaseException):
                 _run_callback(*self.callbacks.get())
 
 

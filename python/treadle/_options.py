@@ -44,16 +44,18 @@ class Resolved:
         device = options.get("device", "auto")
         self.devices = [_device_name(one) for one in (device if isinstance(device, list | tuple) else [device])]
         self.example = None if example is None else as_arguments(example)
-        self.pad = {name: float(value) for name, value in _mapping(options, "pad").items()}
+        self.pad = {name: _filler(name, value) for name, value in _mapping(options, "pad").items()}
         self.shapes = {name: _range(name, shapes) for name, shapes in _mapping(options, "shapes").items()}
         self.memory_limit = _count(options, "memory_limit", 2**62)
         self.max_queue = _count(options, "max_queue", 2**31)
         self.lanes = _count(options, "lanes", 2**30)
         self.max_batch = _count(options, "max_batch", 2**31)
         self.precision = str(options.get("precision") or "")
-        self.cache = options.get("cache") or ""
+        self.cache = _path("cache", options.get("cache") or "")
         plugins = options.get("plugins") or []
-        self.plugins = [plugins] if isinstance(plugins, str | os.PathLike) else list(plugins)
+        if isinstance(plugins, str) or not isinstance(plugins, Iterable):
+            plugins = [plugins]
+        self.plugins = [_path("plugins", path) for path in plugins]
         self.verify = bool(options.get("verify", True))
         self.allow_host_code = bool(options.get("allow_host_code", False))
         self.batch = bool(options.get("batch", True))
@@ -102,9 +104,22 @@ def _device_name(device: Any) -> str:
 
 def _mapping(options: Mapping[str, Any], name: str) -> Mapping[str, Any]:
     value = options.get(name) or {}
-    if not isinstance(value, Mapping):
+    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
         raise InvalidInput(f"{name} is {value!r}, and must be a mapping from the inputs' names")
     return value
+
+
+def _filler(name: str, value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise InvalidInput(f"pad[{name!r}] is {value!r}, and must be the number to pad with") from None
+
+
+def _path(name: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise InvalidInput(f"{name} is {value!r}, and must be a path")
+    return os.path.expanduser(os.fsdecode(value))
 
 
 def _count(options: Mapping[str, Any], name: str, most: int) -> int:

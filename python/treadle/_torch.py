@@ -148,7 +148,7 @@ def _weights(module: Callable[..., Any]) -> Iterator[torch.Tensor]:
     return itertools.chain(owner.parameters(), owner.buffers()) if isinstance(owner, torch.nn.Module) else iter(())
 
 
-def _for_inference(module: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
+def _for_inference(module: Any, device: torch.device) -> Any:
     """The module itself if it is ready; or else a copy that is, so that the user's own is never changed."""
     if inspect.ismethod(module) and isinstance(module.__self__, torch.nn.Module):
         return types.MethodType(module.__func__, _for_inference(module.__self__, device))
