@@ -5,9 +5,11 @@ import os
 import pytest
 
 pytest.register_assert_rewrite("support")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import treadle  # noqa: E402
 from support import backends, nets  # noqa: E402
+from support.gate import Gate  # noqa: E402
 
 
 def pytest_generate_tests(metafunc):
@@ -69,3 +71,18 @@ def affine(backend, _affine_models):
 @pytest.fixture
 def torch():
     return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def gated():
+    """Makes Gates, and opens them all when the test ends."""
+    gates = []
+
+    def make(**options):
+        gates.append(Gate(**options))
+        return gates[-1]
+
+    yield make
+    for gate in gates:
+        gate.open()
+        gate.model.close()

@@ -6,9 +6,10 @@ import signal
 import pytest
 
 from support.backends import CARD
-from support.processes import check_script, run_script
+from support.processes import PRELUDE, check_script, run_script
 
-RUNS = range(int(os.getenv("TREADLE_EXIT_RUNS", "1")))
+RUNS = int(os.getenv("TREADLE_EXIT_RUNS", "0"))
+pytestmark = pytest.mark.timeout(120 + 30 * RUNS)
 
 TWO_MODELS = """
     net = nets.THREE_IN_NINE_OUT
@@ -54,7 +55,8 @@ ENDINGS = {
 
 def check_ending(backend, ending, *script):
     last_words, status, last_line = ENDINGS[ending]
-    for _ in RUNS:
+    is_quick = backend and backend.name in ("onnxruntime", "function")
+    for _ in range(RUNS or (2 if is_quick else 1)):
         result = run_script(*script, last_words, backend=backend)
         assert result.returncode == status, result.stderr
         unindented = [line for line in result.stderr.splitlines() if not line.startswith(" ")]
@@ -112,6 +114,19 @@ def test_exiting_while_a_daemon_thread_loads_and_closes(backend):
         wait_until(lambda: loads)
     """
     check_ending(backend, "sys.exit", script)
+
+
+def test_a_hook_that_runs_after_ours_is_not_left_waiting_for_a_future():
+    hook = "import atexit; atexit.register(lambda: print(type(queued.exception()).__name__))\n"
+    script = """
+        from support.gate import Gate, row
+        gate = Gate()
+        gate.block()
+        queued = gate.model.submit(row(1))
+        threading.Thread(target=lambda: (queued.exception(), print("not ended")), daemon=True).start()
+        threading.Thread(target=lambda: (wait_until(queued.done), gate.open()), daemon=True).start()
+    """
+    assert check_script(script, prelude=hook + PRELUDE) == "Closed"
 
 
 def test_a_function_that_never_returns_does_not_hold_up_the_exit():

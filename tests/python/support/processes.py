@@ -7,6 +7,7 @@ import sys
 import textwrap
 
 import treadle
+from support.backends import Unavailable
 
 PRELUDE = """
 import os, sys, threading, time
@@ -22,17 +23,17 @@ def run_script(*parts, backend=None, prelude=PRELUDE):
     if backend:
         prelude += f"backend = backends.make({backend.name!r})\n"
     folders = [pathlib.Path(__file__).parents[1], pathlib.Path(treadle.__file__).parents[1], os.getenv("PYTHONPATH")]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(folder) for folder in folders if folder)}
+    del environment["ORT_DISABLE_TELEMETRY"]  # Treadle must see to that itself, or forked children hang.
     result = subprocess.run(
         [sys.executable, "-c", prelude + "\n".join(map(textwrap.dedent, parts))],
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(str(folder) for folder in folders if folder)},
+        env=environment,
         capture_output=True,
         text=True,
         timeout=90,
     )
     _, unavailable, reason = result.stderr.partition("support.backends.Unavailable: ")
     if unavailable:
-        from support.backends import Unavailable
-
         raise Unavailable(reason.strip())
     return result
 

@@ -1,0 +1,141 @@
+"""`submit` gives a standard future that can also be awaited."""
+
+import asyncio
+import concurrent.futures
+import queue
+import threading
+
+import pytest
+
+import treadle
+from support.gate import POISON, row
+from support.nets import AFFINE
+from support.threads import PATIENCE, at_once, wait_until
+
+
+def from_callback(gate, body):
+    """Runs `body(future)` as the callback of a future that is still pending, and returns what it returns."""
+    outcome = queue.Queue()
+    gate.block().add_done_callback(lambda future: outcome.put(body(future)))
+    gate.open()
+    return outcome.get(timeout=PATIENCE)
+
+
+def test_many_awaited_requests_each_get_their_own_answer(affine):
+    requests = [AFFINE.request(seed) for seed in range(100)]
+
+    async def gather():
+        return await asyncio.gather(*map(affine.submit, requests))
+
+    for outputs, request in zip(asyncio.run(gather()), requests, strict=True):
+        AFFINE.check(outputs, request)
+
+
+def test_the_standard_librarys_waits_work(gated):
+    gate = gated()
+    futures = [gate.block(), *(gate.model.submit(row(value)) for value in (1, POISON, 3))]
+    assert concurrent.futures.wait(futures, timeout=0.01).not_done == set(futures)
+    with pytest.raises(concurrent.futures.TimeoutError):
+        futures[1].result(timeout=0.01)
+    assert futures[3].cancel()
+    assert concurrent.futures.wait(futures, PATIENCE, concurrent.futures.FIRST_COMPLETED).done == {futures[3]}
+    gate.open()
+    assert set(concurrent.futures.as_completed(futures, PATIENCE)) == set(futures)
+    assert futures[1].result()["y"] == 2
+    assert isinstance(futures[2].exception(), treadle.ModelError)
+
+
+def test_only_a_request_that_has_not_started_can_be_cancelled(gated):
+    gate = gated()
+    running, queued = gate.block(), gate.model.submit(row(1))
+    assert (running.cancel(), queued.cancel(), queued.cancel()) == (False, True, True)
+    gate.open()
+    assert running.result()["y"] == 0
+    assert not running.cancel()
+    with pytest.raises(concurrent.futures.CancelledError):
+        queued.result()
+    gate.model.close()
+    assert gate.rows_run() == [0]
+
+
+def test_threads_that_cancel_one_future_together_all_succeed(gated):
+    gate = gated()
+    gate.block()
+    futures = [gate.model.submit(row(1)) for _ in range(2000)]
+    assert at_once(4, lambda _: sum(future.cancel() for future in futures)) == [2000] * 4
+
+
+def test_giving_up_an_await_cancels_its_request(gated):
+    gate = gated()
+    gate.block()
+    future = gate.model.submit(row(1))
+
+    async def impatient():
+        await asyncio.wait_for(future, 0.01)
+
+    with pytest.raises(asyncio.TimeoutError):
+        asyncio.run(impatient())
+    assert future.cancelled()
+
+
+def test_awaiting_raises_the_requests_error_and_wrap_future_works(gated):
+    model = gated().model
+
+    async def use():
+        with pytest.raises(treadle.ModelError, match="poisoned"):
+            await model.submit(row(POISON))
+        return await asyncio.wrap_future(model.submit(row(2)))
+
+    assert asyncio.run(use())["y"] == 4
+
+
+def test_a_callback_may_call_the_model(gated):
+    gate = gated()
+    assert from_callback(gate, lambda _: gate.model(row(2))["y"]) == 4
+
+
+def test_a_callback_may_wait_for_another_future(gated):
+    gate = gated()
+    assert from_callback(gate, lambda _: gate.model.submit(row(2)).result(PATIENCE)["y"]) == 4
+
+
+def test_a_callback_may_close_the_model(gated):
+    gate = gated()
+    assert from_callback(gate, lambda future: gate.model.close() or future.result()["y"]) == 0
+    assert not gate.model.healthy
+
+
+def test_a_callback_that_raises_is_logged_and_stops_no_other(gated, caplog):
+    gate = gated()
+    gate.block().add_done_callback(lambda _: 1 / 0)
+    gate.open()
+    assert from_callback(gate, lambda _: "called") == "called"
+    assert "ZeroDivisionError" in caplog.text
+
+
+def test_a_callback_that_raises_cancelled_error_stops_no_other(gated):
+    def raise_cancelled(_):
+        raise asyncio.CancelledError
+
+    gate = gated()
+    gate.block().add_done_callback(raise_cancelled)
+    gate.open()
+    assert from_callback(gate, lambda _: "called") == "called"
+
+
+def test_a_slow_callback_holds_up_no_result(gated):
+    gate, release = gated(), threading.Event()
+    gate.block().add_done_callback(lambda _: release.wait(PATIENCE))
+    gate.open()
+    try:
+        assert gate.model.submit(row(1)).result(PATIENCE / 2)["y"] == 2
+    finally:
+        release.set()
+
+
+def test_every_callback_runs_exactly_once_though_its_future_is_dropped(gated):
+    model, seen = gated().model, []
+    for value in range(500):
+        model.submit(row(value)).add_done_callback(lambda future: seen.append(future.result()["y"][0] / 2))
+    wait_until(lambda: len(seen) >= 500)
+    assert sorted(seen) == list(range(500))
