@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/layout.hpp"
+#include "treadle/errors.hpp"
 
 namespace treadle::device {
 namespace {
@@ -18,9 +19,16 @@ Handle Pool::allocate(std::size_t bytes) {
   if (start == nullptr) {
     const std::scoped_lock growing(growth_mutex_);
     while ((start = cut(bytes)) == nullptr) {
-      const std::size_t slab_bytes = std::max(bytes, std::clamp(reserved(), smallest_slab, largest_shared_slab));
+      std::size_t slab_bytes = std::max(bytes, std::clamp(reserved(), smallest_slab, largest_shared_slab));
       trim();
-      Handle memory = device_.allocate(memory_, slab_bytes);
+      Handle memory;
+      try {
+        memory = device_.allocate(memory_, slab_bytes);
+      } catch (const OutOfMemory&) {
+        if (slab_bytes == bytes) throw;
+        // A nearly full card may still have room for this block alone.
+        memory = device_.allocate(memory_, slab_bytes = bytes);
+      }
       auto* slab = static_cast<std::byte*>(memory.get());
       const std::scoped_lock lock(mutex_);
       slabs_.emplace(slab, Slab{std::move(memory), slab_bytes});

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "runtime/lifetime.hpp"
+#include "treadle/errors.hpp"
 
 namespace treadle::runtime {
 
@@ -40,12 +41,13 @@ void LanePool::drop_queued(const std::exception_ptr& reason) {
   finish_dropped(dropped, reason);
 }
 
-void LanePool::trim() {
+bool LanePool::trim() {
   std::vector<std::unique_ptr<BlockingLane>> idle;  // Freed after the lock is let go.
   const std::scoped_lock lock(mutex_);
   for (Slot& slot : slots_) {
-    if (!slot.busy) idle.push_back(std::move(slot.lane));
+    if (!slot.busy && slot.lane) idle.push_back(std::move(slot.lane));
   }
+  return !idle.empty();
 }
 
 void LanePool::release() {
@@ -108,9 +110,18 @@ void LanePool::execute(schedule::Batch batch, bool for_this_thread) {
 }
 
 std::exception_ptr LanePool::attempt(Slot& slot, Requests requests, bool for_this_thread) noexcept {
-  try {
+  const auto run = [&] {
     if (!slot.lane) slot.lane = make_lane_();
     slot.lane->run(requests);
+  };
+  try {
+    try {
+      run();
+    } catch (const OutOfMemory&) {
+      // Idle lanes keep the memory of their largest batch, which may be all that this one lacks.
+      if (!trim()) throw;
+      run();
+    }
     return nullptr;
   } catch (const std::exception&) {
     return current_error();

@@ -34,8 +34,8 @@ class LanePool {
   bool try_run_here(std::unique_ptr<Request>& request);
   /// Ends the queued requests with `reason`; or, given none, clears out those that have ended already.
   void drop_queued(const std::exception_ptr& reason);
-  /// Frees the memory of the lanes that are idle.
-  void trim();
+  /// Frees the memory of the lanes that are idle, and says whether there were any.
+  bool trim();
   /// Joins the threads and frees the lanes. Nothing may be queued or running.
   void release();
 

@@ -79,10 +79,12 @@ void ModelState::await(Completion& completion, const Order& order) {
 Tensor ModelState::hold(const TensorView& input) const {
   if (!input.place.on_card()) return Tensor::copy_of(input);
   Card& card = Card::get(input.place.card);
-  device::Handle memory = card.allocate_for_user(input.bytes(), input.place.stream);
-  TensorView copy{.data = memory.get(), .dtype = input.dtype, .shape = input.shape, .place = input.place};
-  card.device().copy_tensor(copy, input, input.place.stream);
-  return {std::move(copy), std::move(memory)};
+  return card.explaining_faults([&] {
+    device::Handle memory = card.allocate_for_user(input.bytes(), input.place.stream);
+    TensorView copy{.data = memory.get(), .dtype = input.dtype, .shape = input.shape, .place = input.place};
+    card.device().copy_tensor(copy, input, input.place.stream);
+    return Tensor(std::move(copy), std::move(memory));
+  });
 }
 
 void ModelState::warm_up(const std::vector<Shape>& shapes) {
@@ -208,7 +210,10 @@ ModelState::Started ModelState::start(Order& order, Replica& replica) {
   auto request = std::make_unique<Request>();
   request->delivery = {.card = replica.card(), .place = place_of(order)};
   if (const std::int64_t part_rows = route(tactics, replica, order, *request)) {
-    const auto submit_part = [&](Order part) { return start(part, replica_for(part)).completion; };
+    // Outputs that stay on a card can only be joined if all the parts ran there.
+    const auto submit_part = [&](Order part) {
+      return start(part, part.keep.empty() ? replica_for(part) : replica).completion;
+    };
     return {split(order, *tactics.batching, part_rows, output_specs_, visit, submit_part)};
   }
   if (order.ticket) {

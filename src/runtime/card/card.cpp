@@ -89,16 +89,18 @@ std::shared_ptr<Transfer> Card::mark(void* stream, std::vector<std::shared_ptr<v
 Tensor Card::concatenate(std::span<const TensorView> parts, int axis, Place place) {
   TensorView whole{.dtype = parts.front().dtype, .shape = parts.front().shape, .place = place};
   for (const TensorView& part : parts.subspan(1)) whole.shape[axis] += part.shape[axis];
-  device::Handle memory = allocate_for_user(whole.bytes(), place.stream);
-  whole.data = memory.get();
-  const device::Handle stream = device_->create_stream(false);
-  std::int64_t start = 0;
-  for (const TensorView& part : parts) {
-    device_->copy_tensor(axis == no_axis ? whole : slice(whole, axis, start, part.shape[axis]), part, stream.get());
-    if (axis != no_axis) start += part.shape[axis];
-  }
-  device_->drain(stream.get());
-  return {std::move(whole), std::move(memory)};
+  return explaining_faults([&] {
+    device::Handle memory = allocate_for_user(whole.bytes(), place.stream);
+    whole.data = memory.get();
+    const device::Handle stream = device_->create_stream(false);
+    std::int64_t start = 0;
+    for (const TensorView& part : parts) {
+      device_->copy_tensor(axis == no_axis ? whole : slice(whole, axis, start, part.shape[axis]), part, stream.get());
+      if (axis != no_axis) start += part.shape[axis];
+    }
+    device_->drain(stream.get());
+    return Tensor(std::move(whole), std::move(memory));
+  });
 }
 
 device::Handle Card::watch(std::string model, std::function<long()> load) {

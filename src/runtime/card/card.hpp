@@ -63,6 +63,18 @@ class Card {
   /// The DeviceLost that every call gets, or null.
   [[nodiscard]] std::exception_ptr fault() const noexcept { return lost_ ? fault_ : nullptr; }
   void throw_if_lost() const;
+  /// Runs `use`, and throws `fault()` in place of its error if the card has faulted: a fault shows as any error at
+  /// all, and in whichever call comes next.
+  template <class Use>
+  decltype(auto) explaining_faults(const Use& use) {
+    try {
+      return use();
+    } catch (const std::exception&) {
+      check_health();
+      throw_if_lost();
+      throw;
+    }
+  }
 
  private:
   void retire(Transfer* transfer) noexcept;

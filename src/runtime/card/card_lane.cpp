@@ -78,7 +78,7 @@ CardLane::~CardLane() {
 void CardLane::run(Requests requests) {
   model_.card.throw_if_lost();
   const device::Handle current = device_.make_current();
-  try {
+  model_.card.explaining_faults([&] {
     const Request& first = as_request(requests.front());
     std::int64_t rows = 0;
     for (const auto& job : requests) rows += job->rows;
@@ -88,12 +88,7 @@ void CardLane::run(Requests requests) {
     Stage stage = lay_out_batch(first, as_it_is ? nullptr : first.batching, as_it_is ? 1 : size);
     if (!general_context_) general_context_ = executor_->make_context(false);
     run_plainly(*general_context_, stage, requests);
-  } catch (const std::exception&) {
-    // A fault shows as any error at all, and in whichever call comes next.
-    model_.card.check_health();
-    model_.card.throw_if_lost();
-    throw;
-  }
+  });
 }
 
 CardLane::Recording CardLane::record(Requests requests, std::int64_t size) {

@@ -28,7 +28,7 @@ class CardReplica final : public Replica, Dispatcher::Client {
         engine_(load_engine(loader)),
         facts_(engine_->facts()),
         model_{card, *engine_, budget_, facts_.signature},
-        plain_(lanes_given_ ? options.lanes : plain_lanes, [this] { return std::make_unique<CardLane>(model_); }),
+        plain_(lanes_given_ ? options.lanes : plain_lanes, [this] { return make_lane(); }),
         graph_lanes_(card, lanes_given_ ? options.lanes : most_graph_lanes),
         watched_(card.watch(name, [this] { return load(); })) {
     card.dispatcher().add(*this);
@@ -45,7 +45,7 @@ class CardReplica final : public Replica, Dispatcher::Client {
 
   void accept(std::unique_ptr<Request>& request, const Order& order) override {
     card_.throw_if_lost();
-    try {
+    card_.explaining_faults([&] {
       // A request that will start at once is quicker read straight from host memory than sent ahead.
       const bool will_wait = load() > 2 && request->priority <= 0;
       stage_inputs(card_, facts_.signature, order, will_wait, *request);
@@ -53,11 +53,7 @@ class CardReplica final : public Replica, Dispatcher::Client {
         const auto axes = request->batching != nullptr ? request->batching->output_axes : std::span<const int>();
         stage_results(card_, with_rows(graphs->outputs, axes, request->rows), *request);
       }
-    } catch (const DeviceLost&) {
-      card_.check_health();
-      card_.throw_if_lost();
-      throw;
-    }
+    });
     if (!request->arrival_copy) return enqueue(std::move(request));
     // The caller's stream may be far behind. Until it gets there the request joins no batch, and so holds up nobody.
     const std::scoped_lock lock(arriving_mutex_);
@@ -84,19 +80,21 @@ class CardReplica final : public Replica, Dispatcher::Client {
     std::string failure;
     try {
       const std::shared_ptr<void> resume(nullptr, [&](void*) { graph_lanes_.resume(); });
-      std::unique_ptr<Graphs> graphs = capture_graphs(model_, preparation, graph_lanes_.lend(), lanes_given_);
+      std::unique_ptr<Graphs> graphs = card_.explaining_faults(
+          [&] { return capture_graphs(model_, preparation, graph_lanes_.lend(), lanes_given_); });
       graphs->description = fmt::format("{}: {}", preparation.samples.describe(), describe_costs(graphs->costs));
       graphs_.push_back(graphs.get());
       publish(std::move(graphs));
+      const std::scoped_lock lock(failure_mutex_);
+      if (failed_key_ == preparation.key) failure_.clear();
       return true;
     } catch (const ModelError& error) {
       failure = error.what();
     } catch (const OutOfMemory& error) {
       failure = error.what();
     }
-    card_.check_health();
-    card_.throw_if_lost();
     const std::scoped_lock lock(failure_mutex_);
+    failed_key_ = preparation.key;
     failure_ = fmt::format("none for {}, which runs without: {}", preparation.samples.describe(),
                            failure.substr(0, failure.find('\n')));
     return true;
@@ -148,7 +146,11 @@ class CardReplica final : public Replica, Dispatcher::Client {
  private:
   std::unique_ptr<backend::CardEngine> load_engine(const backend::CardLoader& loader) {
     const device::Handle current = card_.device().make_current();
-    return loader(budget_);
+    return card_.explaining_faults([&] { return loader(budget_); });
+  }
+
+  std::unique_ptr<CardLane> make_lane() {
+    return card_.explaining_faults([&] { return std::make_unique<CardLane>(model_); });
   }
 
   void enqueue(std::unique_ptr<Request> request) {
@@ -211,6 +213,7 @@ class CardReplica final : public Replica, Dispatcher::Client {
   mutable std::mutex failure_mutex_;
   /// Why the last shape that has no graphs has none.
   std::string failure_;
+  std::string failed_key_;
 };
 
 }  // namespace
