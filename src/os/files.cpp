@@ -38,8 +38,12 @@ void replace_file(const fs::path& path, std::initializer_list<std::string_view> 
 }
 
 std::string environment(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we never set a variable
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): see set_environment_default
   return value == nullptr ? "" : value;
+}
+
+void set_environment_default(const char* name, const char* value) {
+  setenv(name, value, 0);  // NOLINT(concurrency-mt-unsafe)
 }
 
 bool has_nvidia_card() {

@@ -16,6 +16,9 @@ void replace_file(const std::filesystem::path& path, std::initializer_list<std::
 
 /// The variable's value, or empty.
 [[nodiscard]] std::string environment(const char* name);
+/// Sets the variable unless it is set. The C library does not order this against other threads' reading, so it is only
+/// for a vendor's library that can be told in no other way, and once.
+void set_environment_default(const char* name, const char* value);
 
 /// Whether the system shows an NVIDIA card. Does not start CUDA, which would not survive a later fork.
 [[nodiscard]] bool has_nvidia_card();

@@ -93,6 +93,8 @@ void stop_for_exit(bool linger) {
 bool is_exiting() noexcept { return process().exiting; }
 
 void linger_if_exiting() {
+  // What a callback throws is caught, and exit would only be kept waiting for it.
+  if (callbacks().is_served_here()) return;
   if (is_exiting() && process().linger && !exiting_here && !ServingScope::is_active()) std::this_thread::sleep_for(5s);
 }
 

@@ -34,8 +34,10 @@ void TaskQueue::post(std::function<void()> task) {
 void TaskQueue::stop(Duration patience) {
   std::unique_lock lock(mutex_);
   stopped_ = true;
-  ended_.wait_for(lock, patience, [&] { return running_ == (served_here == this ? 1 : 0); });
+  ended_.wait_for(lock, patience, [&] { return running_ == (is_served_here() ? 1 : 0); });
 }
+
+bool TaskQueue::is_served_here() const noexcept { return served_here == this; }
 
 void TaskQueue::serve() {
   served_here = this;

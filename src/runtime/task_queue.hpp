@@ -18,6 +18,8 @@ class TaskQueue {
   void post(std::function<void()> task);
   /// Starts no more tasks, and waits up to `patience` for those running on other threads.
   void stop(Duration patience);
+  /// Whether this thread is one of its own.
+  [[nodiscard]] bool is_served_here() const noexcept;
 
  private:
   void serve();

@@ -40,6 +40,8 @@ const Entry& open_library() {
 }
 
 Api open_api() {
+  // Its telemetry keeps a thread, which a forked child waits for at exit, for ever.
+  os::set_environment_default("ORT_DISABLE_TELEMETRY", "1");
   const Entry& entry = open_library();
   Api api{.version = entry.version()};
   void* const* table = entry.table(api_version);
