@@ -36,3 +36,11 @@ if(ONNXRUNTIME_INCLUDE_DIR)
   target_include_directories(treadle_tests SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
   set_source_files_properties(onnxruntime_slots.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
+
+add_subdirectory(gpu)
+
+if(TREADLE_PYTHON)
+  nanobind_add_module(_standin NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN treadle ${standin}/module.cpp)
+  target_link_libraries(_standin PRIVATE treadle_standin)
+  set_target_properties(_standin PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python)
+endif()

@@ -184,6 +184,7 @@ int main(int argc, char** argv) {
   setenv("TMPDIR", scratch_folder().c_str(), 1);
   setenv("TREADLE_CACHE", scratch("cache").c_str(), 1);
   setenv("TREADLE_ONNXRUNTIME", TREADLE_TEST_ONNXRUNTIME, 0);
+  unsetenv("ORT_DISABLE_TELEMETRY");  // Treadle must see to that itself, or forked children hang.
   SimulatedCard::install();
   StrictTensorRT::install();
   const int status = RUN_ALL_TESTS();
