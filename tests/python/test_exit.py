@@ -46,8 +46,8 @@ ENDINGS = {
     "sys.exit": ("sys.exit(3)", 3, None),
     "exception": ("raise KeyError('mine')", 1, "KeyError: 'mine'"),
     "os._exit": ("os._exit(4)", 4, None),
-    "ctrl-c": ("import signal; signal.raise_signal(signal.SIGINT)", -signal.SIGINT, "KeyboardInterrupt"),
-    "sigterm": ("import signal; signal.raise_signal(signal.SIGTERM)", -signal.SIGTERM, None),
+    "ctrl-c": ("signal.raise_signal(signal.SIGINT)", -signal.SIGINT, "KeyboardInterrupt"),
+    "sigterm": ("signal.raise_signal(signal.SIGTERM)", -signal.SIGTERM, None),
     "cycle": ("cycle = [model, held, other.submit(request)]; cycle.append(cycle); del cycle", 0, None),
     "atexit hook": ("import atexit; atexit.register(lambda: held[0].sum()); sys.exit(5)", 5, None),
 }

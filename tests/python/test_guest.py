@@ -105,9 +105,7 @@ def test_a_counting_thread_advances_during_loading_and_inference():
 )
 def test_ctrl_c_interrupts_a_wait_and_the_model_carries_on(max_queue, blocking):
     script = f"""
-        import signal
         from support.gate import Gate, row
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         gate = Gate(max_queue={max_queue})
         running = gate.block()
         try:

@@ -10,11 +10,12 @@ import treadle
 from support.backends import Unavailable
 
 PRELUDE = """
-import os, sys, threading, time
+import os, signal, sys, threading, time
 import numpy as np
 import treadle
 from support import backends, nets
 from support.threads import at_once, wait_until
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background starts with it ignored.
 """
 
 
