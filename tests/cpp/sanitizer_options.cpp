@@ -7,5 +7,5 @@ const char* __tsan_default_options() {
 }
 
 // ONNX Runtime is not instrumented, so its own synchronisation cannot be seen.
-const char* __tsan_default_suppressions() { return "called_from_lib:libonnxruntime.so\n"; }
+const char* __tsan_default_suppressions() { return "race:libonnxruntime.so\n"; }
 }

@@ -35,6 +35,18 @@ void refuse_while_capturing() {
   throw ModelError("operation not permitted when stream is capturing");
 }
 
+void copy_axis(const device::StridedCopy& copy, int axis, char* to, const char* from) {
+  const bool is_last = axis == copy.axes - 1;
+  if (is_last && copy.to_strides[axis] == copy.unit && copy.from_strides[axis] == copy.unit) {
+    std::memcpy(to, from, copy.extents[axis] * copy.unit);
+    return;
+  }
+  require(!is_last, "a copy's last axis is not its run of units");
+  for (std::int64_t i = 0; i < copy.extents[axis]; ++i) {
+    copy_axis(copy, axis + 1, to + i * copy.to_strides[axis], from + i * copy.from_strides[axis]);
+  }
+}
+
 }  // namespace
 
 /// Safe from any thread; never destroyed.
@@ -143,7 +155,7 @@ Handle SimulatedCard::allocate(Memory memory, std::size_t bytes) {
     throw OutOfMemory("cuda:" + std::to_string(ordinal_) + " has no room for " + std::to_string(bytes) + " more bytes",
                       bytes);
   }
-  constexpr std::align_val_t alignment{256};
+  constexpr std::align_val_t alignment{512};
   auto* start = static_cast<char*>(::operator new(bytes, alignment));
   // So that nothing gets by on zeros. Only the start, as the rest of a slab is seldom touched.
   std::memset(start, 0xCD, std::min<std::size_t>(bytes, 64 << 10));
@@ -213,19 +225,19 @@ void SimulatedCard::upload(void* to, const void* from, std::size_t bytes, void* 
 
 void SimulatedCard::copy(const device::StridedCopy& copy, void* stream) {
   submit({[copy, this] {
-           for (std::int64_t i = 0; i < copy.units; ++i) {
-             char* to = copy.to;
-             const char* from = copy.from;
-             for (std::int64_t axis = copy.axes - 1, rest = i; axis >= 0; rest /= copy.extents[axis--]) {
-               to += rest % copy.extents[axis] * copy.to_strides[axis];
-               from += rest % copy.extents[axis] * copy.from_strides[axis];
+           for (const auto& [origin, strides] : {std::pair<const char*, const std::int64_t*>{copy.to, copy.to_strides},
+                                                 {copy.from, copy.from_strides}}) {
+             auto bits = reinterpret_cast<std::uintptr_t>(origin);
+             std::int64_t lowest = 0;
+             std::int64_t highest = 0;
+             for (int axis = 0; axis < copy.axes; ++axis) {
+               bits |= strides[axis];
+               (strides[axis] < 0 ? lowest : highest) += (copy.extents[axis] - 1) * strides[axis];
              }
-             const auto bits = reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from);
              require(bits % copy.unit == 0, "a copy is misaligned");
-             require_reachable(to, copy.unit);
-             require_reachable(from, copy.unit);
-             std::memcpy(to, from, copy.unit);
+             require_reachable(origin + lowest, highest - lowest + copy.unit);
            }
+           copy_axis(copy, 0, copy.to, copy.from);
          }},
          stream);
 }

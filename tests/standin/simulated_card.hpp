@@ -41,10 +41,11 @@ class SimulatedCard final : public device::Device {
   device::Handle create_event() override;
   void record(void* event, void* stream) override;
   bool has_reached(void* event) override;
-  void await(void* event) override;
+  bool is_idle(void* stream) override;
+ void drain(void* stream) override;
   void order_after(void* stream, void* event) override;
   void check_health() override;
-  void upload(void* to, const void* from, std::size_t bytes, void* stream) override;
+  void transfer(void* to, const void* from, std::size_t bytes, void* stream) override;
   void copy(const device::StridedCopy& copy, void* stream) override;
   void move_rows(const device::RowMove& move, std::uint32_t segments, std::size_t largest, void* stream) override;
   device::Handle capture(void* stream, const std::function<void()>& enqueue) override;

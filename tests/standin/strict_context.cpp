@@ -184,7 +184,7 @@ class StrictContext final : public backend::trt::Context {
 
   void set_device_memory(void* address, std::size_t bytes) override {
     const Handle call = enter();
-    require(reinterpret_cast<std::uintptr_t>(address) % 256 == 0, "an arena is misaligned");
+    require(reinterpret_cast<std::uintptr_t>(address) % 512 == 0, "an arena is misaligned");
     arena_ = {static_cast<char*>(address), bytes};
   }
 

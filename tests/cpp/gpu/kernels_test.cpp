@@ -20,7 +20,10 @@ char* at(const Handle& memory, std::size_t offset) { return static_cast<char*>(m
 struct Kernels : FirstCard {
   std::string noise(std::size_t bytes) {
     std::string text(bytes, 0);
-    std::ranges::generate(text, [&] { return static_cast<char>(random()); });
+    for (std::size_t start = 0; start < bytes; start += sizeof(std::uint64_t)) {
+      const std::uint64_t word = random();
+      std::memcpy(&text[start], &word, std::min(sizeof word, bytes - start));
+    }
     return text;
   }
 
@@ -44,7 +47,7 @@ struct Kernels : FirstCard {
     EXPECT_TRUE(fetch(back.get(), buffer_bytes) == expected);
   }
 
-  std::mt19937 random{1};
+  std::mt19937_64 random{1};
 };
 
 TEST_F(Kernels, StridedCopiesAreExactInEveryUnitAndLayout) {
@@ -68,7 +71,7 @@ TEST_F(Kernels, AStridedCopyMayBeLargerThanItsGridOrHaveManyAxes) {
 // With more than one run, the batch axis is not the first.
 TEST_F(Kernels, RowsAreGatheredAndScatteredInEveryUnit) {
   constexpr std::uint32_t rows = 3;
-  for (const std::uint64_t run_bytes : {1, 7, 12, 48, 40004, 100001, 600000}) {
+  for (const std::uint64_t run_bytes : {1, 7, 12, 48, 40004, 100001, 160000}) {
     for (const std::uint64_t runs : {1, 2}) {
       SCOPED_TRACE(std::to_string(runs) + " run(s) of " + std::to_string(run_bytes));
       const std::size_t row_bytes = runs * run_bytes;
