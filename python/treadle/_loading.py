@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib.util
-import os
 import pathlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -94,8 +93,6 @@ def _as_specs(specs: Specs) -> list[tuple[str, str, list[int]]]:
 @functools.cache
 def _find_onnxruntime() -> None:
     """The package ships the C library too, and calling that needs no GIL."""
-    # Its telemetry keeps a thread, which a forked child waits for at exit, for ever.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     package = importlib.util.find_spec("onnxruntime")
     if package and package.origin:
         for library in pathlib.Path(package.origin).parent.glob("capi/libonnxruntime.so*"):
