@@ -8,6 +8,9 @@ TEST_PACKAGES := $(BUILD_PACKAGES) libgtest-dev libgmock-dev
 INSTALL_PACKAGES := PYTHON=$(PYTHON) bash .ci/install-packages
 CTEST := ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir
 PYTEST := PYTHONPATH=build/dev/python $(BIN)/python -m pytest -q
+TIDY := $(BIN)/run-clang-tidy.py -clang-tidy-binary $(BIN)/clang-tidy -quiet -hide-progress -j $(JOBS) -p build/dev
+# Tests set variables, exit on purpose, and are compiled as unity builds.
+RELAXED_IN_TESTS := -concurrency-mt-unsafe,-performance-inefficient-vector-operation,-bugprone-suspicious-include
 CXX_FILES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.hpp' '*.cu')
 
 export ORT_DISABLE_TELEMETRY := 1
@@ -44,8 +47,8 @@ lint: .venv/has-lint configure
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	$(BIN)/run-clang-tidy.py -clang-tidy-binary $(BIN)/clang-tidy -quiet -hide-progress -j $(JOBS) -p build/dev \
-	  '^(?!.*/\.venv/).*\.(cpp|cxx)$$'
+	$(TIDY) '^(?!.*/(\.venv|tests/cpp|tests/standin)/).*\.cpp$$'
+	$(TIDY) -checks=$(RELAXED_IN_TESTS) '/tests/(cpp|standin)/'
 
 format: .venv/has-lint
 	$(BIN)/clang-format -i $(CXX_FILES)
