@@ -13,8 +13,6 @@ TIDY := $(BIN)/run-clang-tidy.py -clang-tidy-binary $(BIN)/clang-tidy -quiet -hi
 RELAXED_IN_TESTS := -concurrency-mt-unsafe,-performance-inefficient-vector-operation,-bugprone-suspicious-include
 CXX_FILES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.hpp' '*.cu')
 
-export ORT_DISABLE_TELEMETRY := 1
-
 .PHONY: build configure demo test test-gpu lint format sanitize sanitize-tsan sanitize-asan
 .NOTPARALLEL:
 
