@@ -4,7 +4,9 @@
 #include <optional>
 #include <thread>
 
+#include "core/time.hpp"
 #include "errors.hpp"
+#include "os/process.hpp"
 #include "runtime/lifetime.hpp"
 
 namespace treadle::python {
@@ -29,6 +31,33 @@ template <class Body>
   return result;
 }
 
+/// Callers who want the GIL back take turns here, spinning, so that each finds it free. Waiting for the GIL itself
+/// means sleeping, and a wake takes longer than a caller holds it between two calls. Safe from any thread.
+class Turnstile {
+ public:
+  void enter() noexcept {
+    if (os::cores() <= 4) return;
+    const Time arrival = Clock::now();
+    if (++waiting_ <= os::cores() / 2) {
+      for (Time now = arrival; now - arrival < patience; now = Clock::now()) {
+        Time taken = taken_.load(std::memory_order_relaxed);
+        // Whoever went last may never call again, and so never say that it has left.
+        if (now - taken > longest_turn && taken_.compare_exchange_strong(taken, now)) break;
+        os::relax();
+      }
+    }
+    --waiting_;
+  }
+  void leave() noexcept { taken_.store(Time(), std::memory_order_relaxed); }
+
+ private:
+  static constexpr Duration longest_turn = std::chrono::microseconds(25);
+  static constexpr Duration patience = std::chrono::microseconds(200);
+
+  std::atomic<Time> taken_{};
+  std::atomic<int> waiting_{0};
+} turnstile;
+
 [[noreturn]] void throw_interrupt(nb::python_error& error) {
   delete std::exchange(pending_interrupt, new nb::python_error(std::move(error)));
   throw Interrupt();
@@ -36,7 +65,10 @@ template <class Body>
 
 }  // namespace
 
+WithoutGil::WithoutGil() noexcept : state_(PyEval_SaveThread()) { turnstile.leave(); }
+
 WithoutGil::~WithoutGil() {
+  turnstile.enter();
   parked_if_ended([this] {
     PyEval_RestoreThread(state_);
     return true;

@@ -103,6 +103,9 @@ class Library:
         trt = self.trt
         builder = trt.Builder(self.logger)
         config = builder.create_builder_config()
+        # So that a lane that runs only small batches needs only a small arena.
+        if resizing := getattr(getattr(trt, "PreviewFeature", None), "RUNTIME_ACTIVATION_RESIZE_10_10", None):
+            config.set_preview_feature(resizing, True)
         flags = 0
         if self._number[0] != 10:
             if half:

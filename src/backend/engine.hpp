@@ -55,7 +55,7 @@ class Executor {
  public:
   virtual ~Executor() = default;
 
-  /// A context that is `specialised` sees one shape only, and is worth making fast for it.
+  /// A context that is `specialised` sees only shapes that are captured, and is worth making fast for each.
   [[nodiscard]] virtual std::unique_ptr<Context> make_context(bool specialised) = 0;
 };
 
@@ -66,6 +66,9 @@ class CardEngine {
 
   [[nodiscard]] virtual const Facts& facts() const noexcept = 0;
   [[nodiscard]] virtual std::unique_ptr<Executor> make_executor() = 0;
+  /// Whether a context is so dear that one should serve several graphs. Those are then checked for disturbing each
+  /// other.
+  [[nodiscard]] virtual bool prefers_shared_contexts() const noexcept { return false; }
   /// Shapes have been prepared: a chance to keep what was compiled for them, and to free what was not.
   virtual void settle() {}
 };

@@ -37,10 +37,4 @@ void Device::copy_tensor(const TensorView& to, const TensorView& from, void* str
   copy(strided, stream);
 }
 
-void Device::drain(void* stream) {
-  const Handle event = create_event();
-  record(event.get(), stream);
-  await(event.get());
-}
-
 }  // namespace treadle::device

@@ -32,7 +32,7 @@ class Device {
   /// Makes the card current on this thread until the handle goes, for calls into a back end.
   [[nodiscard]] virtual Handle make_current() = 0;
 
-  /// Aligned to 256 bytes. Giving it back may wait for the card, so keep that off the dispatcher.
+  /// Aligned to 512 bytes. Giving it back may wait for the card, so keep that off the dispatcher.
   [[nodiscard]] virtual Handle allocate(Memory memory, std::size_t bytes) = 0;
 
   /// Never ordered against the legacy default stream.
@@ -40,15 +40,16 @@ class Device {
   [[nodiscard]] virtual Handle create_event() = 0;
   virtual void record(void* event, void* stream) = 0;
   [[nodiscard]] virtual bool has_reached(void* event) = 0;
-  /// Sleeps until the event is reached.
-  virtual void await(void* event) = 0;
+  [[nodiscard]] virtual bool is_idle(void* stream) = 0;
+  /// Sleeps until the stream has done all that it holds.
+  virtual void drain(void* stream) = 0;
   /// Holds the stream's later work until the event is reached.
   virtual void order_after(void* stream, void* event) = 0;
   /// Throws DeviceLost if the card has faulted.
   virtual void check_health() = 0;
 
-  /// From pinned memory to the card, on a copy engine.
-  virtual void upload(void* to, const void* from, std::size_t bytes, void* stream) = 0;
+  /// Between pinned memory and the card, either way, on a copy engine.
+  virtual void transfer(void* to, const void* from, std::size_t bytes, void* stream) = 0;
   virtual void copy(const StridedCopy& copy, void* stream) = 0;
   /// Runs the first `segments` of the current table; the largest holds about `largest` bytes.
   virtual void move_rows(const RowMove& move, std::uint32_t segments, std::size_t largest, void* stream) = 0;
@@ -59,8 +60,6 @@ class Device {
 
   /// Copies between views of one shape, each on this card or pinned.
   void copy_tensor(const TensorView& to, const TensorView& from, void* stream);
-  /// Sleeps until the stream has done all that it holds.
-  void drain(void* stream);
 };
 
 /// Opens the card with this CUDA ordinal. Throws ModelError with the reason where there is none such.

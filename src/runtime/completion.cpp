@@ -1,6 +1,7 @@
 #include "runtime/completion.hpp"
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 
 #include "treadle/errors.hpp"
@@ -76,7 +77,7 @@ bool Completion::wait_for(Duration limit) {
   return ended_.wait_for(limit);
 }
 
-void Completion::await(Time deadline, void (*while_waiting)(), bool spin) {
+void Completion::await(Time deadline, void (*while_waiting)(), bool spin, bool lent_inputs) {
   if (spin) spin_briefly(deadline);
   while (!has_ended()) {
     const Duration left = deadline - Clock::now();
@@ -88,6 +89,7 @@ void Completion::await(Time deadline, void (*while_waiting)(), bool spin) {
       try {
         while_waiting();
       } catch (...) {
+        if (lent_inputs && !cancel()) ended_.wait();
         fail(std::make_exception_ptr(Cancelled("the caller was interrupted")));
         throw;
       }
@@ -104,7 +106,8 @@ void Completion::spin_briefly(Time deadline) const {
   // Half the cores stay free, for the dispatcher and for the program's other work.
   if (++spinning_callers <= os::cores() / 2) {
     const Time until = std::min(deadline, Clock::now() + std::chrono::milliseconds(3));
-    while (!has_ended() && Clock::now() < until) os::relax();
+    // Yielding, as the scheduler may have put this thread on the dispatcher's own core.
+    while (!has_ended() && Clock::now() < until) std::this_thread::yield();
   }
   --spinning_callers;
 }

@@ -45,7 +45,8 @@ class Completion {
   bool wait_for(Duration limit);
   /// Waits as its caller does: expires it at `deadline`, and gives it up if `while_waiting` throws.
   /// With `spin`, polls at first, as the answer is due sooner than a sleeping thread could be woken.
-  void await(Time deadline, void (*while_waiting)(), bool spin);
+  /// With `lent_inputs`, a request that has started is waited out before it is given up.
+  void await(Time deadline, void (*while_waiting)(), bool spin, bool lent_inputs = false);
 
   /// These are for a request that has ended. `outputs` throws its error.
   [[nodiscard]] const std::exception_ptr& error() const noexcept { return error_; }

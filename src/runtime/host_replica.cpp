@@ -139,8 +139,8 @@ class HostReplica final : public Replica {
     });
     schedule::Costs::Size& single = prepared->costs.sizes.front();
     const double single_rate = single.rate(single.lanes());
-    const auto [best, best_lanes] = prepared->costs.peak();
-    if (best->rate(best_lanes) < worthwhile_gain * single_rate) return false;
+    const schedule::Costs::Choice best = prepared->costs.peak();
+    if (best.size->rate(best.lanes) < worthwhile_gain * single_rate) return false;
     prepared->description = fmt::format("{}: {}", preparation.samples.describe(), describe_costs(prepared->costs));
     while (single.lanes() < lanes_.size()) single.seconds.push_back((single.lanes() + 1) / single_rate);
     publish(std::move(prepared));

@@ -71,7 +71,8 @@ void ModelState::await(Completion& completion, const Order& order) {
   if (completion.has_ended()) return;
   const Time start = Clock::now();
   const bool was_quick = answers_quickly_.load(std::memory_order_relaxed);
-  completion.await(order.deadline, order.options.while_waiting, was_quick && replicas_.front()->card() != nullptr);
+  completion.await(order.deadline, order.options.while_waiting, was_quick && replicas_.front()->card() != nullptr,
+                   order.lends_inputs() && place_of(order).on_card());
   const bool is_quick = Clock::now() - start < std::chrono::milliseconds(2);
   if (is_quick != was_quick) answers_quickly_.store(is_quick, std::memory_order_relaxed);
 }

@@ -24,6 +24,8 @@ struct Prepared {
   /// For people.
   std::string description;
   const Prepared* older = nullptr;
+  /// Set, during the load that made it, if its graphs stop answering rightly.
+  std::atomic<bool> withdrawn{false};
 };
 
 /// One shape to prepare for.
@@ -71,7 +73,7 @@ class Replica {
   [[nodiscard]] const Prepared* prepared() const noexcept { return newest_.load(std::memory_order_acquire); }
   [[nodiscard]] const Prepared* find_prepared(std::string_view key) const noexcept {
     const Prepared* found = prepared();
-    while (found != nullptr && found->key != key) found = found->older;
+    while (found != nullptr && (found->key != key || found->withdrawn)) found = found->older;
     return found;
   }
 

@@ -24,6 +24,8 @@ struct Order {
   Time deadline = never;
   /// The caller waits, so it may run the request, and copies its outputs, itself.
   bool blocking = false;
+  /// Lanes may read the caller's memory on the card, as it waits until they have.
+  [[nodiscard]] bool lends_inputs() const noexcept { return blocking && deadline == never; }
   /// The caller has more to send at once, so a quick copy matters more than sparing cores.
   bool streaming = false;
   /// A trial's: run exactly as given, and not counted.
@@ -69,10 +71,15 @@ struct Request final : schedule::Job {
   /// Packed, padded, and where the lane reads them. `memory` keeps them alive.
   std::vector<TensorView> inputs;
   std::vector<std::shared_ptr<void>> memory;
-  /// Work on the card that must end before `inputs` can be read.
-  std::shared_ptr<Transfer> upload;
-  std::shared_ptr<Transfer> arrival_copy;
+  /// Work on the card that must end before `inputs`, or later `results`, can be read.
+  std::vector<std::shared_ptr<Transfer>> transfers;
   std::vector<Tensor> results;
+  /// Where set, lanes write the results that are for the host into `from`, on the card, to be sent on from there.
+  struct {
+    std::shared_ptr<void> to;
+    std::shared_ptr<void> from;
+    std::size_t bytes = 0;
+  } download;
 };
 
 /// The requests of one batch.

@@ -22,6 +22,8 @@ struct Tactics {
   /// Why there is no batching.
   std::string reason;
   std::optional<Padding> padding;
+  /// Why a shape could not be prepared, if one could not.
+  std::string trouble;
 };
 
 /// What a graph is fixed to: shapes but for the batch axis, and the values of shape tensors.

@@ -1,20 +1,27 @@
 #include "schedule/costs.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 namespace treadle::schedule {
 namespace {
 
 // From a batch's end until its callers are back with new requests.
-double turnaround_seconds(std::int64_t rows) { return 30e-6 + 8e-6 * static_cast<double>(rows); }
+double turnaround_seconds(std::int64_t rows) { return 30e-6 + 15e-6 * static_cast<double>(rows); }
+
+// The rate with `going` lanes at work on average.
+double rate_between(const Costs::Size& size, double going) {
+  const auto below = static_cast<int>(going);
+  return going == below ? size.rate(below) : std::lerp(size.rate(below), size.rate(below + 1), going - below);
+}
 
 int next_lane_count(int lanes) { return lanes < 4 ? lanes + 1 : lanes < 8 ? lanes + 2 : lanes + 4; }
 
-// Whether a larger size is as fast with no more rows in flight.
+// Whether a larger size is as fast with no more rows in flight. On one lane it does not count: see `choose`.
 bool is_outdone(const std::vector<Costs::Size>& larger, std::int64_t rows_in_flight, double rate) {
   return std::ranges::any_of(larger, [&](const Costs::Size& size) {
     const auto lanes = static_cast<int>(std::min<std::int64_t>(size.lanes(), rows_in_flight / size.rows));
-    return lanes > 0 && size.rate(lanes) >= rate;
+    return lanes > 1 && size.rate(lanes) >= rate;
   });
 }
 
@@ -39,29 +46,36 @@ const Costs::Size& Costs::holding(std::int64_t rows) const noexcept {
 }
 
 Costs::Choice Costs::choose(std::int64_t demand) const noexcept {
-  Choice best{&sizes.front(), 1};
+  Choice best{&sizes.front(), 1, 1};
   double best_rate = 0;
+  std::int64_t smaller = 0;
   for (const Size& size : sizes) {
-    for (int lanes = 1; lanes <= size.lanes() && size.rows * (lanes - 1) < demand; ++lanes) {
-      const double round_trip = size.seconds_with(lanes) + turnaround_seconds(size.rows);
-      const double rate = std::min(size.rate(lanes), static_cast<double>(demand) / round_trip);
+    for (int lanes = 1; lanes <= size.lanes(); ++lanes) {
+      // An idle card waits for nobody, so callers never all share one batch: they form two groups, or one a lane.
+      const std::int64_t rows = std::min(size.rows, demand / std::max(2, lanes));
+      if (rows <= smaller) break;
+      const std::int64_t groups = demand / rows;
+      const double seconds = size.seconds_with(lanes);
+      const double going =
+          std::min<double>(lanes, static_cast<double>(groups) * seconds / (seconds + turnaround_seconds(rows)));
+      const double rate = rate_between(size, going) * static_cast<double>(rows) / static_cast<double>(size.rows);
       if (rate > best_rate) {
-        best = {&size, lanes};
+        best = {&size, lanes, rows};
         best_rate = rate;
       }
     }
-    if (size.rows >= demand) break;
+    smaller = size.rows;
   }
   // Holding a request back is only worth a larger batch.
-  if (best.size == &sizes.front()) best.lanes = best.size->lanes();
+  if (best.rows == 1) best.lanes = best.size->lanes();
   return best;
 }
 
 Costs::Choice Costs::peak() const noexcept {
-  Choice best{&sizes.front(), 1};
+  Choice best{&sizes.front(), 1, sizes.front().rows};
   for (const Size& size : sizes) {
     for (int lanes = 1; lanes <= size.lanes(); ++lanes) {
-      if (size.rate(lanes) > best.size->rate(best.lanes)) best = {&size, lanes};
+      if (size.rate(lanes) > best.size->rate(best.lanes)) best = {&size, lanes, size.rows};
     }
   }
   return best;

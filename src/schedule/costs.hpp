@@ -22,6 +22,8 @@ struct Costs {
   struct Choice {
     const Size* size = nullptr;
     int lanes = 0;
+    /// At most the size's.
+    std::int64_t rows = 0;
   };
 
   /// Smallest first. A larger size never has more lanes.

@@ -35,9 +35,6 @@ std::int64_t rounded(const Costs& costs, std::int64_t rows, int lanes) {
   return static_cast<double>(rows * lanes) / above.seconds_with(lanes) >= below.rate(lanes) ? rows : below.rows;
 }
 
-// Late enough to gather what arrives meanwhile, and early enough to hide the launch.
-Time opening(Time start, Duration expected) { return start + expected * 7 / 8 - 60us; }
-
 }  // namespace
 
 void Scheduler::add(std::unique_ptr<Job> job, Time now) {
@@ -67,7 +64,7 @@ std::optional<Batch> Scheduler::next(Time now, Jobs& dropped) {
     const Target target = target_for(first);
     const Costs* costs = first.costs;
     std::int64_t rows = rows_within(queue, target.rows);
-    if (costs != nullptr) rows = std::max(first.rows, rounded(*costs, rows, target.lanes));
+    if (costs != nullptr && rows < target.rows) rows = std::max(first.rows, rounded(*costs, rows, target.lanes));
     const std::optional<int> lane = pick_lane(first, rows, target.lanes, now);
     if (!lane || should_hold(queue, target, now)) return std::nullopt;
     if (costs != nullptr) {
@@ -98,9 +95,10 @@ void Scheduler::finish(int lane, Time now) {
   Lane& state = lanes_[lane];
   note_demand(rows_present_, now);
   rows_present_ -= state.runs[0].rows;
+  reckon(now);
   state.runs[0] = state.runs[1];
+  state.left = 1;
   if (--state.depth == 0) --busy_lanes_;
-  state.opens = state.depth == 0 ? never : opening(now, state.runs[0].expected);
 }
 
 void Scheduler::remove(bool only_abandoned, Jobs& removed) {
@@ -112,6 +110,24 @@ void Scheduler::remove(bool only_abandoned, Jobs& removed) {
     }
     std::erase(queue, nullptr);
   }
+}
+
+// A batch goes faster or slower as other lanes stop and start, so its progress is added up at each such change.
+void Scheduler::reckon(Time now) {
+  if (!timed_ || now <= reckoned_) return;
+  const double passed = to_seconds(now - std::exchange(reckoned_, now));
+  for (Lane& lane : lanes_) {
+    if (lane.depth > 0 && lane.runs[0].size != nullptr)
+      lane.left -= passed / lane.runs[0].size->seconds_with(busy_lanes_);
+  }
+}
+
+// When to queue a batch behind the running one: late enough to gather what arrives meanwhile, and early enough to hide
+// the launch.
+Time Scheduler::opening(const Lane& lane) const {
+  if (lane.depth != 1) return never;
+  const double seconds = lane.runs[0].size != nullptr ? lane.runs[0].size->seconds_with(busy_lanes_) : 0;
+  return reckoned_ + from_seconds(lane.left * seconds - std::min(seconds / 16, 200e-6) - 60e-6);
 }
 
 void Scheduler::note_demand(std::int64_t rows, Time now) {
@@ -126,27 +142,24 @@ Scheduler::Target Scheduler::target_for(const Job& job) const {
   Target target{job.most_rows, job.most_lanes};
   if (job.costs != nullptr) {
     const Costs::Choice choice = job.costs->choose(std::max({peaks_[0], peaks_[1], rows_present_}));
-    target = {std::min(job.most_rows, choice.size->rows), choice.lanes};
+    target = {std::min(job.most_rows, choice.rows), choice.lanes};
   }
   if (job.priority > 0) target.lanes = static_cast<int>(lanes_.size());
   return target;
 }
 
-// The callers of a batch come back one by one. While another lane keeps the card at work, the first of them does not
-// take a lane to itself. A card that is idle, or about to be, never waits.
+// The callers of a batch come back one by one, and would each take a lane. So a batch that is not full starts only when
+// the card is idle, or about to be: waiting then costs it nothing.
 bool Scheduler::should_hold(const Queue& queue, const Target& target, Time now) {
   const Job& first = *queue.front();
-  if (!timed_ || busy_lanes_ == 0 || first.costs == nullptr || first.priority > 0 || first.deadline != never)
-    return false;
-  const bool callers_are_out = std::max(peaks_[0], peaks_[1]) > rows_present_;
-  if (!callers_are_out || queues_.size() > 1 || rows_within(queue, target.rows) + first.rows > target.rows)
-    return false;
-  Time last_opening = Time::min();
+  if (!timed_ || busy_lanes_ == 0 || first.costs == nullptr || first.priority > 0 || queues_.size() > 1) return false;
+  if (rows_within(queue, target.rows) + first.rows > target.rows) return false;
+  Time until = Time::min();
   for (const Lane& lane : lanes_) {
-    if (lane.depth > 0) last_opening = std::max(last_opening, lane.opens);
+    if (lane.depth > 0) until = std::max(until, opening(lane));
   }
-  const Duration patience = from_seconds(first.costs->holding(target.rows).seconds.front() / 2);
-  const Time until = std::min(last_opening, first.arrival + patience);
+  if (first.deadline != never)
+    until = std::min(until, first.deadline - from_seconds(2 * first.costs->holding(target.rows).seconds.back()));
   if (now >= until) return false;
   wake_time_ = until;
   return true;
@@ -171,10 +184,10 @@ std::optional<int> Scheduler::pick_lane(const Job& first, std::int64_t rows, int
     }
   }
   if (!timed_ || busy_lanes_ > lanes_allowed) return std::nullopt;
-  const auto soonest =
-      std::ranges::min_element(lanes_.begin(), lanes_.begin() + lanes_that_run(rows), {}, &Lane::opens);
-  if (soonest->opens <= now) return static_cast<int>(soonest - lanes_.begin());
-  wake_time_ = soonest->opens;
+  const auto opens = [&](const Lane& lane) { return opening(lane); };
+  const auto soonest = std::ranges::min_element(lanes_.begin(), lanes_.begin() + lanes_that_run(rows), {}, opens);
+  if (opens(*soonest) <= now) return static_cast<int>(soonest - lanes_.begin());
+  wake_time_ = opens(*soonest);
   return std::nullopt;
 }
 
@@ -202,12 +215,14 @@ void Scheduler::drop_first(Queue& queue, Jobs& dropped) {
 
 void Scheduler::start(int lane, const Costs* costs, std::int64_t rows, Time now) {
   Lane& state = lanes_[lane];
-  if (state.depth == 0) ++busy_lanes_;
-  const Duration expected =
-      costs == nullptr ? Duration{} : from_seconds(costs->holding(rows).seconds_with(busy_lanes_));
-  state.runs[state.depth++] = {rows, expected};
-  state.opens = state.depth == 1 ? opening(now, expected) : never;
-  window_ = std::max<Duration>(5ms, 4 * expected);
+  reckon(now);
+  if (state.depth == 0) {
+    ++busy_lanes_;
+    state.left = 1;
+  }
+  const Costs::Size* size = costs != nullptr ? &costs->holding(rows) : nullptr;
+  state.runs[state.depth++] = {rows, size};
+  window_ = std::max<Duration>(10ms, from_seconds(size != nullptr ? 4 * size->seconds_with(busy_lanes_) : 0));
 }
 
 }  // namespace treadle::schedule

@@ -78,19 +78,22 @@ class Scheduler {
 
   struct Run {
     std::int64_t rows = 0;
-    Duration expected{};
+    /// Null where nothing was measured.
+    const Costs::Size* size = nullptr;
   };
   struct Lane {
     std::array<Run, 2> runs;
     int depth = 0;
-    /// When to queue another batch behind the running one.
-    Time opens = never;
+    /// The share of the running batch that was left at `reckoned_`.
+    double left = 0;
   };
   struct Target {
     std::int64_t rows;
     int lanes;
   };
 
+  void reckon(Time now);
+  [[nodiscard]] Time opening(const Lane& lane) const;
   void note_demand(std::int64_t rows, Time now);
   [[nodiscard]] Target target_for(const Job& job) const;
   [[nodiscard]] bool should_hold(const Queue& queue, const Target& target, Time now);
@@ -103,6 +106,7 @@ class Scheduler {
   std::vector<Lane> lanes_;
   bool timed_;
   int busy_lanes_ = 0;
+  Time reckoned_;
   Time wake_time_ = never;
 
   /// Queued or running.

@@ -195,10 +195,15 @@ bool SimulatedCard::has_reached(void* event) {
   return stream == nullptr || stream->has_passed(position);
 }
 
-void SimulatedCard::await(void* event) {
+bool SimulatedCard::is_idle(void* stream) {
+  check_health();
+  return stream_of(stream).has_passed(stream_of(stream).position());
+}
+
+void SimulatedCard::drain(void* stream) {
+  check_health();
   refuse_while_capturing();
-  const auto [stream, position] = *static_cast<Event*>(event);
-  if (stream != nullptr) stream->await(position);
+  stream_of(stream).await(stream_of(stream).position());
   check_health();
 }
 
@@ -213,11 +218,12 @@ void SimulatedCard::check_health() {
   if (faulted_) throw DeviceLost("an illegal memory access was encountered");
 }
 
-void SimulatedCard::upload(void* to, const void* from, std::size_t bytes, void* stream) {
-  ++uploads_;
+void SimulatedCard::transfer(void* to, const void* from, std::size_t bytes, void* stream) {
+  const bool is_upload = holds(Memory::card, to, bytes);
+  ++(is_upload ? uploads_ : downloads_);
   submit({[=, this] {
-           require(holds(Memory::card, to, bytes), "an upload's target is not on this card");
-           require(holds(Memory::pinned, from, bytes), "an upload's source is not pinned");
+           require(holds(Memory::card, is_upload ? to : from, bytes), "a transfer has no end on this card");
+           require(holds(Memory::pinned, is_upload ? from : to, bytes), "a transfer's end on the host is not pinned");
            std::memcpy(to, from, bytes);
          }},
          stream);

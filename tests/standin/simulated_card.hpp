@@ -42,7 +42,7 @@ class SimulatedCard final : public device::Device {
   void record(void* event, void* stream) override;
   bool has_reached(void* event) override;
   bool is_idle(void* stream) override;
- void drain(void* stream) override;
+  void drain(void* stream) override;
   void order_after(void* stream, void* event) override;
   void check_health() override;
   void transfer(void* to, const void* from, std::size_t bytes, void* stream) override;
@@ -60,6 +60,7 @@ class SimulatedCard final : public device::Device {
   [[nodiscard]] std::size_t used(device::Memory memory) const;
   [[nodiscard]] int captures() const noexcept { return captures_; }
   [[nodiscard]] int uploads() const noexcept { return uploads_; }
+  [[nodiscard]] int downloads() const noexcept { return downloads_; }
   [[nodiscard]] bool has_faulted() const noexcept { return faulted_; }
 
   void set_capacity(std::size_t bytes) noexcept { capacity_ = bytes; }
@@ -88,6 +89,7 @@ class SimulatedCard final : public device::Device {
   std::atomic<int> captures_{0};
   std::atomic<int> captures_to_spoil_{0};
   std::atomic<int> uploads_{0};
+  std::atomic<int> downloads_{0};
 
   /// A fault is reported only once the work that was running has stopped.
   std::atomic<bool> stopping_{false};

@@ -72,6 +72,7 @@ class PlanEngine final : public CardEngine {
       throw ModelError(explain_refusal(*library_, plan.bytes, card, error.what()));
     }
     loaded_.facts.backend = fmt::format("{} through {}", library_->version(), library_->route());
+    loaded_.is_rtx = library_->version().starts_with("TensorRT-RTX");
     loaded_.facts.metadata = plan.metadata;
     read_signature(plan.order);
     kernels_key_ = fmt::format("{} {} {}", digest(plan.bytes), library_->version(), card);
@@ -84,7 +85,14 @@ class PlanEngine final : public CardEngine {
   [[nodiscard]] const Facts& facts() const noexcept override { return loaded_.facts; }
   [[nodiscard]] std::unique_ptr<Executor> make_executor() override { return trt::make_executor(loaded_); }
 
+  // Each of TensorRT-RTX's contexts holds its own copy of the weights.
+  [[nodiscard]] bool prefers_shared_contexts() const noexcept override {
+    return loaded_.is_rtx && std::ranges::none_of(loaded_.inputs, &TensorInfo::on_host) &&
+           std::ranges::none_of(loaded_.outputs, &TensorInfo::on_host);
+  }
+
   void settle() override {
+    const auto lock = loaded_.lock_kernels();
     const std::string kernels = loaded_.engine->save_kernels();
     if (kernels.size() > kernel_bytes_.exchange(kernels.size())) cache_.store("kernels", kernels_key_, kernels);
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "core/layout.hpp"
 #include "core/numeric.hpp"
@@ -29,10 +30,14 @@ class ProfileContext {
       if (!plan_.inputs[i].on_host) bind(plan_.inputs[i].name, inputs[i].data);
     }
     if (!is_set_for(inputs)) reshape(inputs);
-    return output_offsets_.back() + aligned(activation_bytes_);
+    return output_offsets_.back();
   }
 
+  /// The arena comes first, as it needs the alignment of a whole allocation: 512 bytes.
   void set_memory(std::byte* memory) {
+    const std::pair arena{memory, activation_bytes_};
+    if (arena != arena_) context_->set_device_memory(arena.first, arena.second);
+    arena_ = arena;
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
       const TensorInfo& tensor = plan_.outputs[i];
       TensorView& output = outputs_[i];
@@ -45,9 +50,6 @@ class ProfileContext {
         bind(tensor.name, output.data);
       }
     }
-    const std::pair arena{memory + output_offsets_.back(), activation_bytes_};
-    if (arena != arena_) context_->set_device_memory(arena.first, arena.second);
-    arena_ = arena;
   }
 
   std::vector<TensorView> enqueue(void* stream, bool capturing) {
@@ -95,7 +97,7 @@ class ProfileContext {
 
   // Returns each output's offset in the lane's memory, and then their end.
   std::vector<std::size_t> shape_outputs() {
-    std::vector<std::size_t> offsets{0};
+    std::vector<std::size_t> offsets{aligned(activation_bytes_)};
     outputs_.resize(plan_.outputs.size());
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
       const TensorInfo& tensor = plan_.outputs[i];
@@ -142,9 +144,10 @@ class LaneContext final : public backend::Context {
     // A context for each profile, as switching one is slow and has given wrong answers.
     const std::size_t profile = plan_.facts.signature.profile_for(inputs).value();
     auto& context = by_profile_[profile];
+    const auto lock = specialised_ || !context ? plan_.lock_kernels() : std::unique_lock<std::mutex>();
     if (!context) context = std::make_unique<ProfileContext>(plan_, static_cast<int>(profile), specialised_, stream);
     const device::Handle& memory = memory_.at_least(context->set_inputs(inputs));
-    if (capturing) captured_memory_ = memory;
+    if (capturing) captured_memory_.insert(memory);
     context->set_memory(static_cast<std::byte*>(memory.get()));
     return context->enqueue(stream, capturing);
   }
@@ -153,7 +156,7 @@ class LaneContext final : public backend::Context {
   const LoadedPlan& plan_;
   device::GrowingBuffer& memory_;
   bool specialised_;
-  device::Handle captured_memory_;
+  std::set<device::Handle> captured_memory_;
   std::vector<std::unique_ptr<ProfileContext>> by_profile_;
 };
 
@@ -167,7 +170,7 @@ class LaneExecutor final : public Executor {
 
  private:
   const LoadedPlan& plan_;
-  /// The outputs, then the activation arena.
+  /// The activation arena, then the outputs.
   device::GrowingBuffer memory_;
 };
 

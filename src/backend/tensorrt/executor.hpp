@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "backend/engine.hpp"
@@ -16,6 +17,13 @@ struct LoadedPlan {
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
   Facts facts;
+  bool is_rtx = false;
+
+  /// TensorRT-RTX's cache of kernels is not said to be thread safe before version 1.8.
+  [[nodiscard]] std::unique_lock<std::mutex> lock_kernels() const {
+    return is_rtx ? std::unique_lock(kernels_mutex) : std::unique_lock<std::mutex>();
+  }
+  mutable std::mutex kernels_mutex;
 };
 
 /// `plan` must outlive the executor.

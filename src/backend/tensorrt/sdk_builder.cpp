@@ -16,6 +16,11 @@ std::string build_with_sdk(const std::filesystem::path& onnx, const std::map<std
                                "creating a builder");
   builder->setErrorRecorder(&sdk_recorder());
   const auto config = sdk_own(builder->createBuilderConfig(), "creating a builder");
+#if NV_TENSORRT_VERSION >= 101000 || TREADLE_RTX
+  // So that a lane that runs only small batches needs only a small arena.
+  if (TREADLE_RTX || sdk.version >= 101000)
+    config->setPreviewFeature(nvinfer1::PreviewFeature::kRUNTIME_ACTIVATION_RESIZE_10_10, true);
+#endif
 #if NV_TENSORRT_MAJOR == 10
   if (half) config->setFlag(nvinfer1::BuilderFlag::kFP16);
   const std::uint32_t flags =

@@ -122,11 +122,7 @@ class CudaDevice final : public Device {
   }
 
   Handle create_event() override {
-    return events_.take([&]() -> void* {
-      CUevent event = nullptr;
-      call("creating an event", driver_.cuEventCreate, &event, CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC);
-      return event;
-    });
+    return events_.take([&] { return new_event(0); });
   }
 
   void record(void* event, void* stream) override {
@@ -137,19 +133,26 @@ class CudaDevice final : public Device {
     return is_done(unchecked(driver_.cuEventQuery, static_cast<CUevent>(event)));
   }
 
-  void await(void* event) override {
-    call("work on the card", driver_.cuEventSynchronize, static_cast<CUevent>(event));
+  bool is_idle(void* stream) override {
+    return is_done(unchecked(driver_.cuStreamQuery, static_cast<CUstream>(stream)));
+  }
+
+  void drain(void* stream) override {
+    // Only here, as an event that can be slept on costs an interrupt.
+    const Handle event = sleeping_events_.take([&] { return new_event(CU_EVENT_BLOCKING_SYNC); });
+    record(event.get(), stream);
+    call("work on the card", driver_.cuEventSynchronize, static_cast<CUevent>(event.get()));
   }
 
   void order_after(void* stream, void* event) override {
     call("ordering streams", driver_.cuStreamWaitEvent, static_cast<CUstream>(stream), static_cast<CUevent>(event), 0);
   }
 
-  void check_health() override { std::ignore = is_done(unchecked(driver_.cuStreamQuery, probe_stream_)); }
+  void check_health() override { std::ignore = is_idle(probe_stream_); }
 
-  void upload(void* to, const void* from, std::size_t bytes, void* stream) override {
-    call("uploading", driver_.cuMemcpyHtoDAsync, reinterpret_cast<CUdeviceptr>(to), from, bytes,
-         static_cast<CUstream>(stream));
+  void transfer(void* to, const void* from, std::size_t bytes, void* stream) override {
+    call("copying", driver_.cuMemcpyAsync, reinterpret_cast<CUdeviceptr>(to), reinterpret_cast<CUdeviceptr>(from),
+         bytes, static_cast<CUstream>(stream));
   }
 
   void copy(const StridedCopy& copy, void* stream) override {
@@ -213,6 +216,12 @@ class CudaDevice final : public Device {
     return stream;
   }
 
+  [[nodiscard]] void* new_event(unsigned flags) const {
+    CUevent event = nullptr;
+    call("creating an event", driver_.cuEventCreate, &event, CU_EVENT_DISABLE_TIMING | flags);
+    return event;
+  }
+
   void launch_kernel(CUfunction kernel, unsigned x, unsigned y, const void* argument, void* stream) const {
     void* address = const_cast<void*>(argument);
     call("launching a copy", driver_.cuLaunchKernel, kernel, x, y, 1, threads_per_block, 1, 1, 0,
@@ -230,6 +239,7 @@ class CudaDevice final : public Device {
   Spares streams_;
   Spares urgent_streams_;
   Spares events_;
+  Spares sleeping_events_;
 };
 
 }  // namespace

@@ -31,7 +31,7 @@ namespace treadle::device {
   CALL(cuMemFree)                   \
   CALL(cuMemFreeHost)               \
   CALL(cuMemHostAlloc)              \
-  CALL(cuMemcpyHtoDAsync)           \
+  CALL(cuMemcpyAsync)               \
   CALL(cuModuleGetFunction)         \
   CALL(cuModuleLoadData)            \
   CALL(cuStreamBeginCapture)        \

@@ -84,13 +84,14 @@ extern "C" __global__ void treadle_move_rows(const RowMove move) {
 
   __syncthreads();
   if (threadIdx.x != 0) return;
-  // The host must see every block's writes before it sees the batch end.
-  __threadfence_system();
+  // The host must see every block's writes before it sees the batch end. A fence toward the host is dear, and the
+  // last block's carries the others' writes with it.
   const unsigned blocks = gridDim.x * gridDim.y;
   if (blocks > 1) {
+    __threadfence();
     if (atomicInc(move.counters + 1, blocks - 1) != blocks - 1) return;
-    __threadfence_system();
   }
+  __threadfence_system();
   move.counters[0] = batches_ended + 1;
   *static_cast<volatile std::uint32_t*>(move.ended) = batches_ended + 1;
 }

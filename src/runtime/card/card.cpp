@@ -39,7 +39,8 @@ Card::Card(std::unique_ptr<device::Device> device)
       pinned_(*device_, device::Memory::pinned),
       on_card_(*device_, device::Memory::card),
       dispatcher_([this] { check_health(); }),
-      upload_stream_(device_->create_stream(false)) {}
+      upload_stream_(device_->create_stream(false)),
+      download_stream_(device_->create_stream(false)) {}
 
 device::Handle Card::allocate(device::Memory memory, std::size_t bytes) {
   if (any_retired_) collect_retired();
@@ -72,18 +73,18 @@ void Card::trim() {
   on_card_.trim();
 }
 
-std::shared_ptr<Transfer> Card::upload(const device::Handle& to, const device::Handle& from, std::size_t bytes) {
-  const std::scoped_lock lock(upload_mutex_);
-  device_->upload(to.get(), from.get(), bytes, upload_stream_.get());
-  std::shared_ptr<Transfer> transfer = mark(upload_stream_.get(), {to, from});
-  transfer->turn = ++uploads_;
-  return transfer;
+std::shared_ptr<Transfer> Card::send(device::Memory memory, const device::Handle& to, const device::Handle& from,
+                                     std::size_t bytes) {
+  void* stream = (memory == device::Memory::card ? upload_stream_ : download_stream_).get();
+  const std::scoped_lock lock(send_mutex_);
+  device_->transfer(to.get(), from.get(), bytes, stream);
+  return mark(stream, {to, from});
 }
 
 std::shared_ptr<Transfer> Card::mark(void* stream, std::vector<std::shared_ptr<void>> memory) {
   device::Handle event = device_->create_event();
   device_->record(event.get(), stream);
-  return {new Transfer{std::move(event), std::move(memory)}, [this](Transfer* transfer) { retire(transfer); }};
+  return {new Transfer{std::move(event), std::move(memory), stream}, [this](Transfer* transfer) { retire(transfer); }};
 }
 
 Tensor Card::concatenate(std::span<const TensorView> parts, int axis, Place place) {

@@ -19,13 +19,12 @@ namespace treadle::runtime {
 struct Transfer {
   device::Handle event;
   std::vector<std::shared_ptr<void>> memory;
-  /// Uploads end in this order.
-  std::uint64_t turn = 0;
+  void* stream;
   /// Set by whoever sees that it has ended, which spares asking the card again.
   bool ended = false;
 };
 
-/// What all the models on one card share: its staging pools, its copy stream, its dispatcher, and its health.
+/// What all the models on one card share: its staging pools, its copy streams, its dispatcher, and its health.
 /// Safe from any thread; lives as long as the process.
 class Card {
  public:
@@ -48,9 +47,9 @@ class Card {
   void trim();
   [[nodiscard]] std::size_t staging_bytes() const { return pinned_.reserved() + on_card_.reserved(); }
 
-  /// Starts copying a pinned block to a block on the card.
-  [[nodiscard]] std::shared_ptr<Transfer> upload(const device::Handle& to, const device::Handle& from,
-                                                 std::size_t bytes);
+  /// Starts copying a block to `memory` from the other kind, on a copy engine.
+  [[nodiscard]] std::shared_ptr<Transfer> send(device::Memory memory, const device::Handle& to,
+                                               const device::Handle& from, std::size_t bytes);
   /// Stands for all that is on `stream` now, which uses `memory`.
   [[nodiscard]] std::shared_ptr<Transfer> mark(void* stream, std::vector<std::shared_ptr<void>> memory);
   /// Joins finished tensors on this card along `axis`, or packs one given `no_axis`, and waits for that.
@@ -86,9 +85,10 @@ class Card {
   device::Pool on_card_;
   Dispatcher dispatcher_;
 
-  os::BriefMutex upload_mutex_;
+  /// Held over a copy and its event, so that the event stands for that copy and no later one.
+  os::BriefMutex send_mutex_;
   device::Handle upload_stream_;
-  std::uint64_t uploads_ = 0;
+  device::Handle download_stream_;
 
   os::BriefMutex retired_mutex_;
   std::vector<std::unique_ptr<Transfer>> retired_;

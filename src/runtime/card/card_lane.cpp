@@ -63,7 +63,7 @@ CardLane::CardLane(const CardModel& model)
       ended_(model.card.allocate(device::Memory::pinned, 2 * sizeof(std::uint32_t))),
       input_memory_(model.budget) {
   std::memset(ended_.get(), 0, 2 * sizeof(std::uint32_t));
-  device_.upload(counters_.get(), ended_.get(), 2 * sizeof(std::uint32_t), stream_);
+  device_.transfer(counters_.get(), ended_.get(), 2 * sizeof(std::uint32_t), stream_);
   device_.drain(stream_);
   const device::Handle current = device_.make_current();
   executor_ = model.engine.make_executor();
@@ -91,10 +91,10 @@ void CardLane::run(Requests requests) {
   });
 }
 
-CardLane::Recording CardLane::record(Requests requests, std::int64_t size) {
+CardLane::Recording CardLane::record(std::shared_ptr<backend::Context> context, Requests requests, std::int64_t size) {
   const device::Handle current = device_.make_current();
   const Request& first = as_request(requests.front());
-  Recording recording{lay_out_batch(first, first.batching, size), executor_->make_context(true)};
+  Recording recording{lay_out_batch(first, first.batching, size), std::move(context)};
   Stage& stage = recording.stage;
   // Another thread's device-wide sync spoils a capture, so one failure does not show that the model is to blame.
   constexpr int attempts = 3;
@@ -158,7 +158,7 @@ void CardLane::run_plainly(backend::Context& context, Stage& stage, Requests req
     if (stage.batching != nullptr) stage.batching->check_outputs(stage.outputs, stage.size);
     const auto axes = stage.batching != nullptr ? stage.batching->output_axes : std::span<const int>();
     for (const auto& job : requests)
-      stage_results(model_.card, with_rows(stage.outputs, axes, job->rows), as_request(job));
+      stage_results(model_.card, with_rows(stage.outputs, axes, job->rows), Traffic::none, as_request(job));
     fill_scatter(stage, requests);
     scatter(stage);
   } catch (const std::exception&) {
@@ -167,9 +167,6 @@ void CardLane::run_plainly(backend::Context& context, Stage& stage, Requests req
   }
   ++started_;
   drain();
-  for (const auto& job : requests) {
-    if (const auto& upload = as_request(job).upload) upload->ended = true;
-  }
 }
 
 void CardLane::begin_batch(const Stage& stage, Requests requests) {
@@ -179,13 +176,6 @@ void CardLane::begin_batch(const Stage& stage, Requests requests) {
     if (urgent && !urgent_stream_) urgent_stream_ = device_.create_stream(true);
     stream_ = (urgent ? urgent_stream_ : usual_stream_).get();
   }
-  const Transfer* last_upload = nullptr;
-  for (const auto& job : requests) {
-    const Transfer* upload = as_request(job).upload.get();
-    if (upload != nullptr && (last_upload == nullptr || upload->turn > last_upload->turn)) last_upload = upload;
-  }
-  if (last_upload != nullptr) device_.order_after(stream_, last_upload->event.get());
-
   Segment* segment = next_table(stage);
   for (std::size_t i = 0; i < stage.inputs.size(); ++i) {
     if (model_.signature.is_shape_tensor(i)) continue;
@@ -216,7 +206,8 @@ void CardLane::fill_scatter(const Stage& stage, Requests requests) const {
     for (const auto& job : requests) {
       const std::int64_t count = stage.batching != nullptr ? job->rows : 1;
       for (std::int64_t own = 0; own < count; ++own) {
-        *segment++ = rows.copy(as_request(job).results[i].data(), own, count, stage.outputs[i].data, row++, stage.size);
+        *segment++ =
+            rows.copy(result_address(as_request(job), i), own, count, stage.outputs[i].data, row++, stage.size);
       }
     }
   }

@@ -37,7 +37,7 @@ class CardLane final : public BlockingLane {
   /// A captured batch of one size. Must go before its lane does, with its card current.
   struct Recording {
     Stage stage;
-    std::unique_ptr<backend::Context> context;
+    std::shared_ptr<backend::Context> context;
 
     device::Handle graph;
   };
@@ -48,9 +48,11 @@ class CardLane final : public BlockingLane {
   /// Runs a batch of any shape, and waits for it.
   void run(Requests requests) override;
 
-  /// Runs these requests once, as a batch of `size`, on a context of its own, and then captures that batch.
+  /// A context to record with. The card must be current.
+  [[nodiscard]] std::shared_ptr<backend::Context> make_context() { return executor_->make_context(true); }
+  /// Runs these requests once, as a batch of `size`, and then captures that batch.
   /// Throws ModelError where it cannot be captured.
-  [[nodiscard]] Recording record(Requests requests, std::int64_t size);
+  [[nodiscard]] Recording record(std::shared_ptr<backend::Context> context, Requests requests, std::int64_t size);
   /// Starts a batch, whose results must be staged already, and returns its number. At most `mailbox_slots` may be in
   /// flight.
   std::uint32_t launch(const Recording& recording, Requests requests);

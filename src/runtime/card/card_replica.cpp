@@ -46,31 +46,25 @@ class CardReplica final : public Replica, Dispatcher::Client {
   void accept(std::unique_ptr<Request>& request, const Order& order) override {
     card_.throw_if_lost();
     card_.explaining_faults([&] {
-      // A request that will start at once is quicker read straight from host memory than sent ahead.
-      const bool will_wait = load() > 2 && request->priority <= 0;
-      stage_inputs(card_, facts_.signature, order, will_wait, *request);
+      // An urgent request does not queue for a copy engine behind other models' transfers.
+      const Traffic traffic = request->priority > 0 && load() == 1 ? Traffic::none
+                              : load() > 2                         ? Traffic::heavy
+                                                                   : Traffic::light;
+      stage_inputs(card_, facts_.signature, order, traffic, *request);
       if (const auto* graphs = static_cast<const Graphs*>(request->prepared)) {
         const auto axes = request->batching != nullptr ? request->batching->output_axes : std::span<const int>();
-        stage_results(card_, with_rows(graphs->outputs, axes, request->rows), *request);
+        stage_results(card_, with_rows(graphs->outputs, axes, request->rows), traffic, *request);
       }
     });
-    if (!request->arrival_copy) return enqueue(std::move(request));
     // The caller's stream may be far behind. Until it gets there the request joins no batch, and so holds up nobody.
-    const std::scoped_lock lock(arriving_mutex_);
-    arriving_.push_back(std::move(request));
-    any_arriving_ = true;
-    card_.dispatcher().notify();
+    request->transfers.empty() ? enqueue(std::move(request)) : arriving_.add(std::move(request));
   }
 
   void drop_queued(const std::exception_ptr& reason) override {
     plain_.drop_queued(reason);
     graph_lanes_.drop_queued(reason);
     if (!reason) return;
-    schedule::Jobs dropped;
-    {
-      const std::scoped_lock lock(arriving_mutex_);
-      std::ranges::move(std::exchange(arriving_, {}), std::back_inserter(dropped));
-    }
+    schedule::Jobs dropped = arriving_.take_all();
     finish_dropped(dropped, reason);
   }
 
@@ -80,8 +74,9 @@ class CardReplica final : public Replica, Dispatcher::Client {
     std::string failure;
     try {
       const std::shared_ptr<void> resume(nullptr, [&](void*) { graph_lanes_.resume(); });
-      std::unique_ptr<Graphs> graphs = card_.explaining_faults(
-          [&] { return capture_graphs(model_, preparation, graph_lanes_.lend(), lanes_given_); });
+      if (!capture_) capture_.emplace(model_, lanes_given_);
+      std::unique_ptr<Graphs> graphs =
+          card_.explaining_faults([&] { return capture_->capture(preparation, graph_lanes_.lend()); });
       graphs->description = fmt::format("{}: {}", preparation.samples.describe(), describe_costs(graphs->costs));
       graphs_.push_back(graphs.get());
       publish(std::move(graphs));
@@ -101,6 +96,7 @@ class CardReplica final : public Replica, Dispatcher::Client {
   }
 
   void settle() override {
+    capture_.reset();
     plain_.trim();
     card_.trim();
     const device::Handle current = card_.device().make_current();
@@ -110,6 +106,7 @@ class CardReplica final : public Replica, Dispatcher::Client {
   void release() override {
     if (!engine_) return;
     card_.dispatcher().remove(*this);
+    capture_.reset();
     plain_.release();
     const device::Handle current = card_.device().make_current();
     auto& lanes = graph_lanes_.lend();
@@ -125,6 +122,7 @@ class CardReplica final : public Replica, Dispatcher::Client {
     int graph_lanes = 0;
     std::string graphs;
     for (const Prepared* shape = prepared(); shape != nullptr; shape = shape->older) {
+      if (shape->withdrawn) continue;
       graph_lanes = std::max(graph_lanes, shape->costs.sizes.front().lanes());
       graphs += fmt::format("  graphs    {}\n", shape->description);
     }
@@ -154,43 +152,15 @@ class CardReplica final : public Replica, Dispatcher::Client {
   }
 
   void enqueue(std::unique_ptr<Request> request) {
+    if (const std::exception_ptr fault = card_.fault()) return finish(std::move(request), fault);
     if (request->prepared != nullptr && graph_lanes_.add(request)) return;
     request->costs = nullptr;
     plain_.add(std::move(request));
   }
 
   Dispatcher::Activity poll(Time now) override {
-    const Dispatcher::Activity arrivals = any_arriving_ ? poll_arrivals() : Dispatcher::Activity::idle;
+    const Dispatcher::Activity arrivals = arriving_.poll();
     return std::max(arrivals, graph_lanes_.poll(now));
-  }
-
-  Dispatcher::Activity poll_arrivals() {
-    std::vector<std::unique_ptr<Request>> arrived;
-    {
-      const std::scoped_lock lock(arriving_mutex_);
-      // One stream's copies end in order, so behind one that has not, there is no need to ask.
-      std::vector<void*> behind;
-      for (auto& request : arriving_) {
-        void* stream = request->delivery.place.stream;
-        if (!request->is_abandoned() && (std::ranges::count(behind, stream) != 0 || !has_arrived(*request))) {
-          if (behind.empty() || behind.back() != stream) behind.push_back(stream);
-          continue;
-        }
-        arrived.push_back(std::move(request));
-      }
-      std::erase(arriving_, nullptr);
-      any_arriving_ = !arriving_.empty();
-    }
-    for (auto& request : arrived) enqueue(std::move(request));
-    return arrived.empty() ? Dispatcher::Activity::waiting : Dispatcher::Activity::progressed;
-  }
-
-  bool has_arrived(Request& request) {
-    try {
-      return request.arrival_copy->ended = card_.device().has_reached(request.arrival_copy->event.get());
-    } catch (const Error&) {
-      return card_.check_health() != nullptr;  // The lanes then fail it.
-    }
   }
 
   Card& card_;
@@ -206,9 +176,9 @@ class CardReplica final : public Replica, Dispatcher::Client {
   std::vector<Graphs*> graphs_;
   device::Handle watched_;
 
-  os::BriefMutex arriving_mutex_;
-  std::vector<std::unique_ptr<Request>> arriving_;
-  std::atomic<bool> any_arriving_{false};
+  Waitlist arriving_{card_, [this](std::unique_ptr<Request> request) { enqueue(std::move(request)); }};
+  /// From the first `prepare` until `settle`.
+  std::optional<GraphCapture> capture_;
 
   mutable std::mutex failure_mutex_;
   /// Why the last shape that has no graphs has none.

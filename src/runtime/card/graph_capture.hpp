@@ -1,16 +1,34 @@
 #pragma once
 
 #include <memory>
+#include <utility>
 #include <vector>
 
-#include "runtime/card/graph_lanes.hpp"
+#include "runtime/card/rehearsal.hpp"
 
 namespace treadle::runtime {
 
-/// Captures graphs for one shape on as many of `lanes` as pay, or on all if `all_lanes`, making lanes as needed. Each
-/// graph is then checked on input that it was not captured with, while all its lanes are going.
-/// Throws ModelError, with the reason, where the model cannot be captured or its graphs answer wrongly.
-[[nodiscard]] std::unique_ptr<Graphs> capture_graphs(const CardModel& model, const Preparation& preparation,
-                                                     std::vector<std::unique_ptr<CardLane>>& lanes, bool all_lanes);
+/// Captures graphs for the shapes of one load, or of one warm-up. One thread, which has been lent the lanes.
+class GraphCapture {
+ public:
+  /// With `all_lanes`, the smallest size gets every lane whether that pays or not.
+  GraphCapture(const CardModel& model, bool all_lanes)
+      : model_(model), all_lanes_(all_lanes), share_contexts_(model.engine.prefers_shared_contexts()) {}
+
+  /// Captures one shape on as many lanes as pay, making lanes as needed, and checks the graphs.
+  /// Throws ModelError, with the reason, where the model cannot be captured or its graphs answer wrongly.
+  [[nodiscard]] std::unique_ptr<Graphs> capture(const Preparation& preparation, CardLanes& lanes);
+
+ private:
+  class Attempt;
+
+  CardModel model_;
+  bool all_lanes_;
+  bool share_contexts_;
+  /// By lane, where contexts are shared. The graphs own them.
+  std::vector<std::weak_ptr<backend::Context>> contexts_;
+  /// The shapes captured with those contexts so far, which each later capture might disturb.
+  std::vector<std::pair<Graphs*, Rehearsal>> earlier_;
+};
 
 }  // namespace treadle::runtime

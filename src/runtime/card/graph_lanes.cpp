@@ -4,6 +4,12 @@
 
 namespace treadle::runtime {
 
+GraphLanes::GraphLanes(Card& card, int most_lanes)
+    : card_(card),
+      scheduler_(most_lanes, true),
+      slots_(most_lanes),
+      departing_(card, [&card](std::unique_ptr<Request> request) { finish(std::move(request), card.fault()); }) {}
+
 bool GraphLanes::add(std::unique_ptr<Request>& request) {
   const Time now = Clock::now();
   {
@@ -11,14 +17,20 @@ bool GraphLanes::add(std::unique_ptr<Request>& request) {
     if (lent_) return false;
     scheduler_.add(std::move(request), now);
     idle_ = false;
+    due_ = Time::min();
   }
-  start_next(now);
+  // Many threads launching at once only queue for the driver's lock, asleep.
+  if (!launching_.test_and_set()) {
+    start_next(now);
+    launching_.clear();
+  }
   card_.dispatcher().notify();
   return true;
 }
 
 Dispatcher::Activity GraphLanes::poll(Time now) {
-  if (idle_) return Dispatcher::Activity::idle;
+  const Dispatcher::Activity departures = departing_.poll();
+  if (idle_) return departures;
   const std::exception_ptr fault = card_.fault();
   if (fault) drop_queued(fault);
   bool progressed = false;
@@ -30,8 +42,11 @@ Dispatcher::Activity GraphLanes::poll(Time now) {
     land(slots_[lane], now, ended ? nullptr : fault);
     progressed = true;
   }
-  while (now >= due_.load() && start_next(now)) progressed = true;
-  return progressed ? Dispatcher::Activity::progressed : Dispatcher::Activity::waiting;
+  if (now >= due_.load() && !launching_.test_and_set()) {
+    while (start_next(now)) progressed = true;
+    launching_.clear();
+  }
+  return progressed ? Dispatcher::Activity::progressed : std::max(departures, Dispatcher::Activity::waiting);
 }
 
 void GraphLanes::drop_queued(const std::exception_ptr& reason) {
@@ -93,9 +108,7 @@ void GraphLanes::land(Slot& slot, Time now, const std::exception_ptr& error) {
   slot.flights.pop_front();
   slot.awaited = slot.flights.empty() ? -1 : std::int64_t{slot.flights.front().number};
   lock.unlock();
-  for (const auto& job : flight.batch.jobs) {
-    if (const auto& upload = as_request(job).upload) upload->ended = true;
-  }
+
   count_batch(flight.batch, flight.started, std::max(now, flight.started), true);
   end(std::move(flight.batch), now, error);
 }
@@ -104,11 +117,25 @@ void GraphLanes::end(schedule::Batch batch, Time now, const std::exception_ptr& 
   {
     const std::scoped_lock lock(mutex_);
     scheduler_.finish(batch.lane, now);
+    idle_ = scheduler_.is_idle();
+    due_ = Time::min();
   }
   // The card first, and then the callers: waking a batch of them takes far longer than a launch.
-  if (!error) start_next(now);
-  for (auto& job : batch.jobs) finish(std::move(job), error);
-  if (error) drop_queued(nullptr);
+  if (!error && batch.jobs.size() > 1) start_next(now);
+  for (auto& job : batch.jobs) hand_back(std::move(job), error);
+}
+
+void GraphLanes::hand_back(std::unique_ptr<schedule::Job> job, const std::exception_ptr& error) {
+  Request& request = as_request(job);
+  if (error || !request.download.from) return finish(std::move(job), error);
+  try {
+    const auto& block = request.download;
+    request.transfers.push_back(
+        card_.explaining_faults([&] { return card_.send(device::Memory::pinned, block.to, block.from, block.bytes); }));
+  } catch (const std::exception&) {
+    return finish(std::move(job), current_error());
+  }
+  departing_.add(std::unique_ptr<Request>(static_cast<Request*>(job.release())));
 }
 
 }  // namespace treadle::runtime

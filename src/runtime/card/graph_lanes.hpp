@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/card/card_lane.hpp"
+#include "runtime/card/waitlist.hpp"
 #include "runtime/replica.hpp"
 
 namespace treadle::runtime {
@@ -23,7 +24,7 @@ struct Graphs final : Prepared {
 /// dispatcher, which also sees it end. Safe from any thread.
 class GraphLanes {
  public:
-  GraphLanes(Card& card, int most_lanes) : card_(card), scheduler_(most_lanes, true), slots_(most_lanes) {}
+  GraphLanes(Card& card, int most_lanes);
 
   /// Queues a request that has graphs. False, and the request is left alone, while the lanes are lent.
   bool add(std::unique_ptr<Request>& request);
@@ -55,6 +56,7 @@ class GraphLanes {
   void launch(schedule::Batch batch, Time now);
   void land(Slot& slot, Time now, const std::exception_ptr& error);
   void end(schedule::Batch batch, Time now, const std::exception_ptr& error);
+  void hand_back(std::unique_ptr<schedule::Job> job, const std::exception_ptr& error);
 
   Card& card_;
   os::BriefMutex mutex_;
@@ -65,6 +67,8 @@ class GraphLanes {
   std::atomic<bool> idle_{true};
   std::vector<Slot> slots_;
   std::vector<std::unique_ptr<CardLane>> lanes_;
+  std::atomic_flag launching_;
+  Waitlist departing_;
 };
 
 }  // namespace treadle::runtime

@@ -11,10 +11,14 @@ namespace {
 
 using device::Memory;
 
-// Below this, a copy is over before streaming stores or a copy engine would have paid for themselves.
+// Below this, a copy is over before streaming stores would have paid for themselves.
 constexpr std::size_t large_bytes = 64 << 10;
-// From this, a lone caller gains by waking the copy team.
-constexpr std::size_t huge_bytes = 2 << 20;
+// From this, a lone caller gains by waking the copy team, and by a copy engine.
+constexpr std::size_t huge_bytes = 1 << 20;
+
+bool goes_by_copy_engine(std::size_t bytes, Traffic traffic) {
+  return traffic != Traffic::none && bytes >= (traffic == Traffic::heavy ? large_bytes : huge_bytes);
+}
 
 // Gives the chosen views places in one block from `allocate`, and returns it with its size.
 template <class Chosen, class Allocate>
@@ -33,7 +37,7 @@ std::pair<device::Handle, std::size_t> share_block(std::vector<TensorView>& view
   return {std::move(block), bytes};
 }
 
-void stage_host_inputs(Card& card, const Signature& signature, const Order& order, bool upload, Request& request) {
+void stage_host_inputs(Card& card, const Signature& signature, const Order& order, Traffic traffic, Request& request) {
   const auto on_host = [&](std::size_t i) { return !order.inputs[i].place.on_card(); };
   const auto [pinned, bytes] =
       share_block(request.inputs, on_host, {}, [&](std::size_t size) { return card.allocate(Memory::pinned, size); });
@@ -48,15 +52,16 @@ void stage_host_inputs(Card& card, const Signature& signature, const Order& orde
       copy_on_host(corner(to, from.shape), from);
     } else if (from.bytes() < large_bytes || !is_packed(from)) {
       copy_on_host(to, from);
-    } else if (order.streaming || (!upload && from.bytes() >= huge_bytes)) {
+    } else if (order.streaming || (traffic != Traffic::heavy && from.bytes() >= huge_bytes)) {
       copy_with_help(const_cast<void*>(to.data), from.data, from.bytes());
     } else {
       copy_past_cache(const_cast<void*>(to.data), from.data, from.bytes());
     }
   }
-  if (!upload || bytes < large_bytes) return;
+  if (!goes_by_copy_engine(bytes, traffic)) return;
   const device::Handle twin = card.allocate(Memory::card, bytes);
-  request.upload = card.upload(twin, pinned, bytes);
+  request.memory.push_back(twin);
+  request.transfers.push_back(card.send(Memory::card, twin, pinned, bytes));
   for (std::size_t i = 0; i < order.inputs.size(); ++i) {
     if (!on_host(i) || signature.is_shape_tensor(i)) continue;
     const auto offset = static_cast<const std::byte*>(request.inputs[i].data) - static_cast<std::byte*>(pinned.get());
@@ -65,13 +70,18 @@ void stage_host_inputs(Card& card, const Signature& signature, const Order& orde
 }
 
 void stage_card_inputs(Card& card, const Order& order, Request& request) {
+  const auto is_resident = [&](std::size_t i) { return !order.resident.empty() && order.resident[i]; };
   const auto needs_copy = [&](std::size_t i) {
     const TensorView& input = order.inputs[i];
-    const bool is_ready =
-        !order.resident.empty() && order.resident[i] && is_packed(input) && input.shape == request.inputs[i].shape;
-    return input.place.on_card() && !is_ready;
+    const bool stays_put = is_resident(i) || order.lends_inputs();
+    return input.place.on_card() && !(stays_put && is_packed(input) && input.shape == request.inputs[i].shape);
   };
   request.memory.insert(request.memory.end(), order.resident.begin(), order.resident.end());
+  for (std::size_t i = 0; i < order.inputs.size(); ++i) {
+    const Place lent = order.inputs[i].place;
+    if (!lent.on_card() || is_resident(i) || needs_copy(i)) continue;
+    if (!card.device().is_idle(lent.stream)) request.transfers.push_back(card.mark(lent.stream, {}));
+  }
   const Place place{card.device().ordinal(), request.delivery.place.stream};
   const device::Handle block = share_block(request.inputs, needs_copy, place, [&](std::size_t size) {
                                  return card.allocate(Memory::card, size);
@@ -79,6 +89,7 @@ void stage_card_inputs(Card& card, const Order& order, Request& request) {
   if (!block) return;
   device::Device& device = card.device();
   std::vector<std::shared_ptr<void>> in_use{block};
+  request.memory.push_back(block);
   const auto copy = [&](std::size_t i) {
     const TensorView& from = order.inputs[i];
     const TensorView& to = request.inputs[i];
@@ -102,30 +113,39 @@ void stage_card_inputs(Card& card, const Order& order, Request& request) {
     std::ignore = card.mark(place.stream, std::move(in_use));
     throw;
   }
-  request.arrival_copy = card.mark(place.stream, std::move(in_use));
+  request.transfers.push_back(card.mark(place.stream, std::move(in_use)));
 }
 
 }  // namespace
 
-void stage_inputs(Card& card, const Signature& signature, const Order& order, bool upload, Request& request) {
-  stage_host_inputs(card, signature, order, upload, request);
+void stage_inputs(Card& card, const Signature& signature, const Order& order, Traffic traffic, Request& request) {
+  stage_host_inputs(card, signature, order, traffic, request);
   stage_card_inputs(card, order, request);
 }
 
-void stage_results(Card& card, std::vector<TensorView> outputs, Request& request) {
+void stage_results(Card& card, std::vector<TensorView> outputs, Traffic traffic, Request& request) {
   const Place users = request.delivery.place;
   const auto is_kept = [&](std::size_t i) { return !request.keep.empty() && request.keep[i]; };
   const device::Handle kept = share_block(outputs, is_kept, {card.device().ordinal()}, [&](std::size_t size) {
                                 return card.allocate(Memory::card, size);
                               }).first;
-  const device::Handle returned =
-      share_block(outputs, std::not_fn(is_kept), users, [&](std::size_t size) {
-        return users.on_card() ? card.allocate_for_user(size, users.stream) : card.allocate(Memory::pinned, size);
-      }).first;
+  const auto [returned, bytes] = share_block(outputs, std::not_fn(is_kept), users, [&](std::size_t size) {
+    return users.on_card() ? card.allocate_for_user(size, users.stream) : card.allocate(Memory::pinned, size);
+  });
+  request.download = {};
+  if (!users.on_card() && goes_by_copy_engine(bytes, traffic))
+    request.download = {returned, card.allocate(Memory::card, bytes), bytes};
   request.results.clear();
   request.results.reserve(outputs.size());
   for (std::size_t i = 0; i < outputs.size(); ++i)
     request.results.emplace_back(std::move(outputs[i]), is_kept(i) ? kept : returned);
+}
+
+void* result_address(const Request& request, std::size_t output) noexcept {
+  const Tensor& result = request.results[output];
+  if (!request.download.from || result.place().on_card()) return result.data();
+  const auto offset = static_cast<std::byte*>(result.data()) - static_cast<std::byte*>(request.download.to.get());
+  return static_cast<std::byte*>(request.download.from.get()) + offset;
 }
 
 }  // namespace treadle::runtime

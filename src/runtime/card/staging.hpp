@@ -6,12 +6,19 @@
 
 namespace treadle::runtime {
 
-/// Copies the order's inputs into staging memory, at the shapes that `request.inputs` has, and points those at it.
-/// Host inputs go to pinned memory, from which a lane can read directly. With `upload`, large ones also set off for
-/// the card at once. Inputs on the card are copied there, on their own streams.
-void stage_inputs(Card& card, const Signature& signature, const Order& order, bool upload, Request& request);
+/// A kernel that reads or writes host memory is the quickest way for a lone request, but stalls other lanes' kernels
+/// while it does. So the busier a model is, the smaller the tensors that go by copy engine instead.
+enum class Traffic { none, light, heavy };
 
-/// Allocates `request.results`, with the types and shapes of `outputs`.
-void stage_results(Card& card, std::vector<TensorView> outputs, Request& request);
+/// Copies the order's inputs into staging memory, at the shapes that `request.inputs` has, and points those at it.
+/// Host inputs go to pinned memory, and large ones set off for the card at once. Inputs on the card are copied there,
+/// on their own streams, unless they can be read where they are.
+void stage_inputs(Card& card, const Signature& signature, const Order& order, Traffic traffic, Request& request);
+
+/// Allocates `request.results`, with the types and shapes of `outputs`. With traffic, `download` may be set.
+void stage_results(Card& card, std::vector<TensorView> outputs, Traffic traffic, Request& request);
+
+/// Where a lane writes one of a request's results.
+[[nodiscard]] void* result_address(const Request& request, std::size_t output) noexcept;
 
 }  // namespace treadle::runtime

@@ -66,7 +66,7 @@ void Tuner::start() {
   for (const Guess& guess : std::span(guesses).subspan(1)) {
     if (guess.likely && replicas_.front()->card() != nullptr) try_prepare(guess.pattern, true, true);
   }
-  for (const auto& replica : replicas_) replica->settle();
+  settle();
 }
 
 void Tuner::warm_up(const std::vector<Shape>& shapes) {
@@ -81,8 +81,13 @@ void Tuner::warm_up(const std::vector<Shape>& shapes) {
   if (keys_tried_.size() >= most_shapes)
     throw InvalidInput(fmt::format("at most {} shapes can be prepared for one model", most_shapes));
   if (tactics().undecided) decide(pattern, false, false);
-  prepare(pattern, true, !keys_tried_.empty());
-  for (const auto& replica : replicas_) replica->settle();
+  try {
+    prepare(pattern, true, !keys_tried_.empty());
+  } catch (...) {
+    settle();
+    throw;
+  }
+  settle();
 }
 
 void Tuner::retry(const Pattern& request) noexcept {
@@ -112,6 +117,8 @@ std::string Tuner::describe() const {
     text += fmt::format("\n  padding   to {}{}, which a trial showed to be harmless", fmt::join(shown, ", "),
                         shown.size() < now.padding->buckets.size() ? " and so on" : "");
   }
+  if (!now.trouble.empty())
+    text += "\n  note      a trial run failed, so its shape is not prepared: " + first_line(now.trouble);
   return text + "\n";
 }
 
@@ -170,15 +177,24 @@ void Tuner::prepare(const Pattern& pattern, bool capture, bool one_of_many) {
 
 // A model that rejects invented values, or has no room for this shape, may still serve real requests.
 void Tuner::try_prepare(const Pattern& pattern, bool capture, bool one_of_many) {
+  const auto note = [&](const Error& error) {
+    Tactics troubled = tactics();
+    troubled.trouble = error.what();
+    publish(std::move(troubled));
+  };
   try {
     prepare(pattern, capture, one_of_many);
   } catch (const ModelError& error) {
-    report(error.what());
+    note(error);
   } catch (const InvalidInput& error) {
-    report(error.what());
+    note(error);
   } catch (const OutOfMemory& error) {
-    report(error.what());
+    note(error);
   }
+}
+
+void Tuner::settle() {
+  for (const auto& replica : replicas_) replica->settle();
 }
 
 void Tuner::report(std::string_view step) const {

@@ -41,6 +41,7 @@ class Tuner {
   void decide(const Pattern& pattern, bool capture, bool one_of_many);
   void prepare(const Pattern& pattern, bool capture, bool one_of_many);
   void try_prepare(const Pattern& pattern, bool capture, bool one_of_many);
+  void settle();
   void report(std::string_view step) const;
 
   std::span<const std::unique_ptr<Replica>> replicas_;

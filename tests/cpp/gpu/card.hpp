@@ -27,7 +27,7 @@ struct FirstCard : testing::Test {
     bytes.copy(static_cast<char*>(pinned.get()), bytes.size());
     if (memory == device::Memory::pinned) return pinned;
     device::Handle there = card->allocate(device::Memory::card, bytes.size() + 1);
-    card->upload(there.get(), pinned.get(), bytes.size(), stream.get());
+    card->transfer(there.get(), pinned.get(), bytes.size(), stream.get());
     sources.push_back(std::move(pinned));
     return there;
   }
