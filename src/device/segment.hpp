@@ -28,6 +28,8 @@ struct RowMove {
   std::uint32_t* counters;
   /// Pinned. A scatter ends its batch by writing the number of batches ended here. Null in a gather.
   std::uint32_t* ended;
+  /// On the card: room for one table.
+  Segment* scratch;
 };
 
 /// A copy between any two layouts, in units of `unit` bytes. The last axis varies fastest.

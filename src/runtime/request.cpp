@@ -1,5 +1,6 @@
 #include "runtime/request.hpp"
 
+#include <algorithm>
 #include <new>
 
 #include "runtime/card/card.hpp"
@@ -78,7 +79,7 @@ void count_batch(const schedule::Batch& batch, Time started, Time ended, bool re
   Counters* counters = as_request(batch.jobs.front()).completion->counters();
   if (counters == nullptr) return;
   Duration queued{};
-  for (const auto& job : batch.jobs) queued += started - job->arrival;
+  for (const auto& job : batch.jobs) queued += std::max(started, job->arrival) - job->arrival;
   ++counters->batches;
   if (replayed) ++counters->graph_hits;
   counters->rows += batch.rows;

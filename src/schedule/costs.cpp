@@ -7,7 +7,7 @@ namespace treadle::schedule {
 namespace {
 
 // From a batch's end until its callers are back with new requests.
-double turnaround_seconds(std::int64_t rows) { return 30e-6 + 15e-6 * static_cast<double>(rows); }
+double turnaround_seconds(std::int64_t rows) { return 30e-6 + 20e-6 * static_cast<double>(rows); }
 
 // The rate with `going` lanes at work on average.
 double rate_between(const Costs::Size& size, double going) {
@@ -58,7 +58,10 @@ Costs::Choice Costs::choose(std::int64_t demand) const noexcept {
       const double seconds = size.seconds_with(lanes);
       const double going =
           std::min<double>(lanes, static_cast<double>(groups) * seconds / (seconds + turnaround_seconds(rows)));
-      const double rate = rate_between(size, going) * static_cast<double>(rows) / static_cast<double>(size.rows);
+      // With no group to spare, lanes drift into step, run dry together and start on batches that are not full.
+      const double steadiness = rows > 1 && groups <= lanes ? 1 - 0.24 / lanes : 1;
+      const double rate =
+          steadiness * rate_between(size, going) * static_cast<double>(rows) / static_cast<double>(size.rows);
       if (rate > best_rate) {
         best = {&size, lanes, rows};
         best_rate = rate;

@@ -61,6 +61,32 @@ TEST(Graphs, AGraphThatIgnoresNewInputIsFoundOutAndDropped) {
   EXPECT_TRUE(mentions(model.describe(), {"did not give the answers of a plain run"}));
 }
 
+struct OnRtx : testing::Test {
+  void SetUp() override { StrictTensorRT::get()->rtx = true; }
+  void TearDown() override { StrictTensorRT::get()->rtx = false; }
+};
+
+TEST_F(OnRtx, ALaneHasOneContextForAllItsSizesAndBuckets) {
+  const Plan plan("series");
+  const Model model = plan.load({.pad = {{"x", 0}}});
+  EXPECT_EQ(plan.probe.live_contexts, 2) << model;
+  for (int length = 1; length <= 32; ++length) EXPECT_TRUE(serves(model, plan.toy, {ramp({1 + length % 3, length})}));
+  EXPECT_EQ(model.stats().graph_hits, 32);
+}
+
+TEST_F(OnRtx, GraphsThatDisturbEachOtherGetAContextEach) {
+  const Plan plan("affine forgets=1");
+  const Model model = plan.load();
+  for (int rows = 1; rows <= 8; ++rows) EXPECT_TRUE(serves(model, plan.toy, {ramp({rows, 4})}));
+  EXPECT_EQ(model.stats().graph_hits, 8) << model;
+}
+
+TEST_F(OnRtx, AGraphThatALaterShapeDisturbsIsWithdrawn) {
+  const Plan plan("series max=1 forgets=1");
+  const Model model = plan.load({.pad = {{"x", 0}}});
+  for (int length = 1; length <= 32; ++length) EXPECT_TRUE(serves(model, plan.toy, {ramp({1, length})}));
+}
+
 TEST(Graphs, UrgentWorkRunsOnAnUrgentStreamAndOtherWorkDoesNot) {
   for (const bool graphs : {true, false}) {
     const Plan plan("affine max=1");

@@ -91,7 +91,7 @@ TEST(PlanBatching, InterleavedShapesAreEachBatched) {
   EXPECT_LE(model.stats().batches, 8) << model;
 }
 
-TEST(PlanBatching, LargeInputsThatMustWaitAreUploadedAhead) {
+TEST(PlanBatching, LargeTensorsGoByCopyEngineUnderLoad) {
   SimulatedCard& card = fresh_card();
   const Plan plan("affine max=2 width=16384");
   const Model model = plan.load(on(card));
@@ -100,6 +100,7 @@ TEST(PlanBatching, LargeInputsThatMustWaitAreUploadedAhead) {
   for (int i = 0; i < 12; ++i) requests.push_back({ramp({1, 16384}, i)});
   expect_answers_after_queueing(model, plan, requests);
   EXPECT_GT(card.uploads(), uploads);
+  EXPECT_GT(card.downloads(), 0);
 }
 
 TEST(PlanBatching, BatchingCanBeTurnedOff) {

@@ -59,6 +59,7 @@ struct Run {
   void execute() {
     require_live_buffers();
     const Toy& toy = loaded->toy;
+    if (toy.setting("forgets") != 0 && life->version != version) return;
     // Shows up anything else that is kept there.
     std::memset(arena.data(), 0xAB, std::min<std::size_t>(arena.size(), 1024));
     try {
@@ -80,7 +81,8 @@ class Flights {
  public:
   void begin(const std::shared_ptr<Run>& run, void* stream) {
     require(run->life->alive, "a graph is replayed after its context was destroyed");
-    require(run->life->version == run->version, "a graph is replayed after its context changed shape");
+    require(run->loaded->is_rtx || run->life->version == run->version,
+            "a graph is replayed after its context changed shape");
     if (run->loaded->card.is_urgent(stream)) ++run->loaded->probe.urgent_runs;
     const std::scoped_lock lock(mutex_);
     for (const auto& [other, other_stream] : flights_) {

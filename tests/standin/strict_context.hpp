@@ -11,6 +11,8 @@ struct LoadedToy {
   const Toy toy;
   Probe& probe;
   SimulatedCard& card;
+  /// Its contexts keep the graphs of earlier shapes valid, unless the toy `forgets`.
+  bool is_rtx = false;
   std::atomic<int> contexts{0};
 
   void require_current() const;

@@ -133,7 +133,7 @@ std::unique_ptr<trt::Engine> StrictTensorRT::deserialize(std::string_view plan, 
   if (!plan.starts_with(plan_of("", minor).substr(0, header_bytes))) refuse("Version tag does not match");
 
   const std::string description(plan.substr(header_bytes, plan.size() - header_bytes - 1));
-  std::shared_ptr<LoadedToy> loaded(new LoadedToy{Toy(description), Probe::of(description), card});
+  std::shared_ptr<LoadedToy> loaded(new LoadedToy{Toy(description), Probe::of(description), card, rtx});
   if (loaded->toy.setting("plugin") != 0 && plugin_libraries == 0) refuse("Cannot find plugin: Toy");
   if (loaded->toy.setting("host_code") != 0 && !allow_host_code) refuse("setEngineHostCodeAllowed is not set");
   loaded->probe.load_gate.pass();

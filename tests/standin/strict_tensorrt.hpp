@@ -38,7 +38,7 @@ class StrictTensorRT final : public backend::trt::Library {
   /// The bytes of a plan for a toy, as TensorRT 10.`minor` would write them.
   [[nodiscard]] static std::string plan_of(const std::string& description, int minor = 3);
 
-  std::string version() override { return "TensorRT 10." + std::to_string(minor) + ".0"; }
+  std::string version() override { return rtx ? "TensorRT-RTX 1.4.0" : "TensorRT 10." + std::to_string(minor) + ".0"; }
   std::string route() override { return "a strict stand-in"; }
   void load_plugin_library(const std::filesystem::path& path) override;
   std::unique_ptr<backend::trt::Engine> deserialize(std::string_view plan, bool allow_host_code) override;
@@ -47,6 +47,7 @@ class StrictTensorRT final : public backend::trt::Library {
                     bool half) override;
 
   std::atomic<int> minor{3};
+  std::atomic<bool> rtx{false};
   std::atomic<int> builds{0};
   /// Builds give wrong answers, and say nothing.
   std::atomic<bool> builds_wrongly{false};

@@ -79,6 +79,7 @@ class CudaDevice final : public Device {
     call("loading Treadle's kernels", driver.cuModuleLoadData, &module, treadle_kernels);
     call("finding a kernel", driver.cuModuleGetFunction, &move_rows_, module, "treadle_move_rows");
     call("finding a kernel", driver.cuModuleGetFunction, &copy_strided_, module, "treadle_copy_strided");
+    call("finding a kernel", driver.cuModuleGetFunction, &fetch_table_, module, "treadle_fetch_table");
     probe_stream_ = new_stream(0);
   }
 
@@ -157,15 +158,16 @@ class CudaDevice final : public Device {
 
   void copy(const StridedCopy& copy, void* stream) override {
     const std::int64_t blocks = std::min<std::int64_t>(1024, copy.units / threads_per_block / 4 + 1);
-    launch_kernel(copy_strided_, static_cast<unsigned>(blocks), 1, &copy, stream);
+    launch_kernel(copy_strided_, static_cast<unsigned>(blocks), 1, stream, copy);
   }
 
   void move_rows(const RowMove& move, std::uint32_t segments, std::size_t largest, void* stream) override {
     // Few blocks, so that a copy waiting on the bus leaves the card to other lanes.
     constexpr std::size_t bytes_per_block = 32 << 10;
-    const std::size_t most_shares = std::clamp<std::size_t>(512 / segments, 4, 64);
+    const std::size_t most_shares = std::clamp<std::size_t>(1024 / segments, 4, 128);
     const std::size_t shares = std::min(largest / bytes_per_block + 1, most_shares);
-    launch_kernel(move_rows_, segments, static_cast<unsigned>(shares), &move, stream);
+    if (segments * shares > 1) launch_kernel(fetch_table_, 1, 1, stream, move, segments);
+    launch_kernel(move_rows_, segments, static_cast<unsigned>(shares), stream, move);
   }
 
   Handle capture(void* stream, const std::function<void()>& enqueue) override {
@@ -222,10 +224,11 @@ class CudaDevice final : public Device {
     return event;
   }
 
-  void launch_kernel(CUfunction kernel, unsigned x, unsigned y, const void* argument, void* stream) const {
-    void* address = const_cast<void*>(argument);
+  template <class... Arguments>
+  void launch_kernel(CUfunction kernel, unsigned x, unsigned y, void* stream, Arguments... arguments) const {
+    std::array addresses{static_cast<void*>(&arguments)...};
     call("launching a copy", driver_.cuLaunchKernel, kernel, x, y, 1, threads_per_block, 1, 1, 0,
-         static_cast<CUstream>(stream), &address, nullptr);
+         static_cast<CUstream>(stream), addresses.data(), nullptr);
   }
 
   const Driver& driver_;
@@ -233,6 +236,7 @@ class CudaDevice final : public Device {
   CUdevice device_ = 0;
   CUcontext context_ = nullptr;
   int urgent_priority_ = 0;
+  CUfunction fetch_table_ = nullptr;
   CUfunction move_rows_ = nullptr;
   CUfunction copy_strided_ = nullptr;
   CUstream probe_stream_ = nullptr;

@@ -9,6 +9,13 @@ using treadle::device::RowMove;
 using treadle::device::Segment;
 using treadle::device::StridedCopy;
 
+constexpr unsigned words_per_segment = sizeof(Segment) / sizeof(uint4);
+
+__device__ const uint4* current_table(const RowMove& move) {
+  return reinterpret_cast<const uint4*>(move.tables +
+                                        move.counters[0] % treadle::device::mailbox_slots * move.slot_stride);
+}
+
 template <class Unit>
 __device__ void copy_segment(const Segment& segment) {
   const std::uint64_t step = std::uint64_t{gridDim.y} * blockDim.x;
@@ -57,16 +64,22 @@ __device__ void copy_units(const StridedCopy& copy) {
 
 }  // namespace
 
-// blockIdx.x is the segment, and blockIdx.y the share of it.
+// Blocks that each read one line of host memory take turns, a microsecond each, and hold up the whole card meanwhile.
+// So one block fetches the table for all.
+extern "C" __global__ void treadle_fetch_table(const RowMove move, const std::uint32_t segments) {
+  const uint4* table = current_table(move);
+  for (unsigned word = threadIdx.x; word < segments * words_per_segment; word += blockDim.x) {
+    reinterpret_cast<uint4*>(move.scratch)[word] = __ldcv(table + word);
+  }
+}
+
+// blockIdx.x is the segment, and blockIdx.y the share of it. With more than one block, the table has been fetched.
 extern "C" __global__ void treadle_move_rows(const RowMove move) {
   __shared__ Segment segment;
-  std::uint32_t batches_ended = 0;
-  constexpr unsigned words = sizeof(Segment) / sizeof(uint4);
-  if (threadIdx.x < words) {
-    batches_ended = move.counters[0];
-    const Segment* table = move.tables + batches_ended % treadle::device::mailbox_slots * move.slot_stride;
-    reinterpret_cast<uint4*>(&segment)[threadIdx.x] =
-        __ldcv(reinterpret_cast<const uint4*>(table + blockIdx.x) + threadIdx.x);
+  const unsigned blocks = gridDim.x * gridDim.y;
+  if (threadIdx.x < words_per_segment) {
+    const uint4* own = blocks == 1 ? current_table(move) : reinterpret_cast<const uint4*>(move.scratch + blockIdx.x);
+    reinterpret_cast<uint4*>(&segment)[threadIdx.x] = __ldcv(own + threadIdx.x);
   }
   __syncthreads();
 
@@ -86,14 +99,12 @@ extern "C" __global__ void treadle_move_rows(const RowMove move) {
   if (threadIdx.x != 0) return;
   // The host must see every block's writes before it sees the batch end. A fence toward the host is dear, and the
   // last block's carries the others' writes with it.
-  const unsigned blocks = gridDim.x * gridDim.y;
   if (blocks > 1) {
     __threadfence();
     if (atomicInc(move.counters + 1, blocks - 1) != blocks - 1) return;
   }
   __threadfence_system();
-  move.counters[0] = batches_ended + 1;
-  *static_cast<volatile std::uint32_t*>(move.ended) = batches_ended + 1;
+  *static_cast<volatile std::uint32_t*>(move.ended) = ++move.counters[0];
 }
 
 extern "C" __global__ void treadle_copy_strided(const StridedCopy copy) {

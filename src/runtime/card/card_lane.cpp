@@ -145,8 +145,9 @@ CardLane::Stage CardLane::lay_out_batch(const Request& first, const Batching* ba
     }
   }
   stage.scatter_segments = size * model_.signature.outputs.size();
-  stage.tables = model_.card.allocate(device::Memory::pinned, sizeof(Segment) * device::mailbox_slots *
-                                                                  (stage.gather_segments + stage.scatter_segments));
+  const std::size_t table_bytes = sizeof(Segment) * (stage.gather_segments + stage.scatter_segments);
+  stage.tables = model_.card.allocate(device::Memory::pinned, device::mailbox_slots * table_bytes);
+  stage.fetched_table = model_.card.allocate(device::Memory::card, table_bytes);
   return stage;
 }
 
@@ -216,17 +217,19 @@ void CardLane::fill_scatter(const Stage& stage, Requests requests) const {
 
 void CardLane::gather(const Stage& stage) {
   if (stage.gather_segments == 0) return;
-  const device::RowMove move{static_cast<const Segment*>(stage.tables.get()),
-                             stage.gather_segments + stage.scatter_segments,
-                             static_cast<std::uint32_t*>(counters_.get()), nullptr};
-  device_.move_rows(move, stage.gather_segments, largest_row(stage, stage.inputs, input_axis), stream_);
+  device_.move_rows(row_move(stage, 0, nullptr), stage.gather_segments, largest_row(stage, stage.inputs, input_axis),
+                    stream_);
 }
 
 void CardLane::scatter(const Stage& stage) {
-  const device::RowMove move{static_cast<const Segment*>(stage.tables.get()) + stage.gather_segments,
-                             stage.gather_segments + stage.scatter_segments,
-                             static_cast<std::uint32_t*>(counters_.get()), static_cast<std::uint32_t*>(ended_.get())};
-  device_.move_rows(move, stage.scatter_segments, largest_row(stage, stage.outputs, output_axis), stream_);
+  device_.move_rows(row_move(stage, stage.gather_segments, ended_.get()), stage.scatter_segments,
+                    largest_row(stage, stage.outputs, output_axis), stream_);
+}
+
+device::RowMove CardLane::row_move(const Stage& stage, std::uint32_t first_segment, void* ended) const {
+  return {static_cast<const Segment*>(stage.tables.get()) + first_segment,
+          stage.gather_segments + stage.scatter_segments, static_cast<std::uint32_t*>(counters_.get()),
+          static_cast<std::uint32_t*>(ended), static_cast<Segment*>(stage.fetched_table.get())};
 }
 
 Segment* CardLane::next_table(const Stage& stage) const {

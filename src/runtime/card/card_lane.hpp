@@ -30,6 +30,7 @@ class CardLane final : public BlockingLane {
     std::vector<TensorView> inputs;
     std::vector<TensorView> outputs;
     device::Handle tables;
+    device::Handle fetched_table;
     std::uint32_t gather_segments = 0;
     std::uint32_t scatter_segments = 0;
   };
@@ -67,6 +68,7 @@ class CardLane final : public BlockingLane {
   void fill_scatter(const Stage& stage, Requests requests) const;
   void gather(const Stage& stage);
   void scatter(const Stage& stage);
+  [[nodiscard]] device::RowMove row_move(const Stage& stage, std::uint32_t first_segment, void* ended) const;
   [[nodiscard]] device::Segment* next_table(const Stage& stage) const;
 
   CardModel model_;

@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <mutex>
+#include <utility>
 
 #include "core/host_copy.hpp"
 #include "core/time.hpp"
@@ -20,6 +21,9 @@ class CopyTeam {
     const std::unique_lock lock(mutex_, std::try_to_lock);
     const auto wanted = std::min({calls_.size(), static_cast<std::size_t>(os::cores() / 4), bytes / chunk_bytes / 2});
     if (!lock || wanted == 0) return copy_past_cache(to, from, bytes);
+    // Waking the team takes longer than most copies, and pays only for a caller who sends one after another.
+    const Time now = Clock::now();
+    if (now - std::exchange(last_copy_, now) > linger && bytes < worth_waking) return copy_past_cache(to, from, bytes);
     for (; threads_ < wanted; ++threads_) {
       os::start_thread("treadle-copy", [this, &call = calls_[threads_]] { serve(call); }).detach();
     }
@@ -36,6 +40,8 @@ class CopyTeam {
 
  private:
   static constexpr std::size_t chunk_bytes = 64 << 10;
+  static constexpr std::size_t worth_waking = 2 << 20;
+  static constexpr Duration linger = std::chrono::milliseconds(1);
 
   void work() {
     for (std::ptrdiff_t chunk = 0; (chunk = --unclaimed_) >= 0; --unfinished_) {
@@ -46,9 +52,8 @@ class CopyTeam {
 
   void serve(os::Flag& call) {
     while (true) {
-      // Waking takes longer than a copy, so stay up for a caller who sends one after another.
-      const Time bedtime = Clock::now() + std::chrono::microseconds(300);
-      while (!call.is_set() && Clock::now() < bedtime) os::relax();
+      const Time bedtime = Clock::now() + linger;
+      while (!call.is_set() && Clock::now() < bedtime) std::this_thread::yield();
       call.wait();
       call.clear();
       work();
@@ -58,6 +63,7 @@ class CopyTeam {
   std::mutex mutex_;
   std::array<os::Flag, 3> calls_;
   std::size_t threads_ = 0;
+  Time last_copy_;
   // These three are read only by one who has claimed a chunk, and so only while the copy lasts.
   std::byte* to_ = nullptr;
   const std::byte* from_ = nullptr;

@@ -17,13 +17,8 @@ bool GraphLanes::add(std::unique_ptr<Request>& request) {
     if (lent_) return false;
     scheduler_.add(std::move(request), now);
     idle_ = false;
-    due_ = Time::min();
   }
-  // Many threads launching at once only queue for the driver's lock, asleep.
-  if (!launching_.test_and_set()) {
-    start_next(now);
-    launching_.clear();
-  }
+  start_next(now);
   card_.dispatcher().notify();
   return true;
 }
@@ -42,10 +37,7 @@ Dispatcher::Activity GraphLanes::poll(Time now) {
     land(slots_[lane], now, ended ? nullptr : fault);
     progressed = true;
   }
-  if (now >= due_.load() && !launching_.test_and_set()) {
-    while (start_next(now)) progressed = true;
-    launching_.clear();
-  }
+  while (now >= due_.load() && start_next(now)) progressed = true;
   return progressed ? Dispatcher::Activity::progressed : std::max(departures, Dispatcher::Activity::waiting);
 }
 

@@ -67,7 +67,7 @@ class GraphLanes {
   std::atomic<bool> idle_{true};
   std::vector<Slot> slots_;
   std::vector<std::unique_ptr<CardLane>> lanes_;
-  std::atomic_flag launching_;
+
   Waitlist departing_;
 };
 

@@ -13,7 +13,7 @@ using device::Memory;
 
 // Below this, a copy is over before streaming stores would have paid for themselves.
 constexpr std::size_t large_bytes = 64 << 10;
-// From this, a lone caller gains by waking the copy team, and by a copy engine.
+// From this, a lone caller gains by a copy engine too.
 constexpr std::size_t huge_bytes = 1 << 20;
 
 bool goes_by_copy_engine(std::size_t bytes, Traffic traffic) {
@@ -52,7 +52,7 @@ void stage_host_inputs(Card& card, const Signature& signature, const Order& orde
       copy_on_host(corner(to, from.shape), from);
     } else if (from.bytes() < large_bytes || !is_packed(from)) {
       copy_on_host(to, from);
-    } else if (order.streaming || (traffic != Traffic::heavy && from.bytes() >= huge_bytes)) {
+    } else if (order.streaming || traffic != Traffic::heavy) {
       copy_with_help(const_cast<void*>(to.data), from.data, from.bytes());
     } else {
       copy_past_cache(const_cast<void*>(to.data), from.data, from.bytes());

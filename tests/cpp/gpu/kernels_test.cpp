@@ -80,12 +80,14 @@ TEST_F(Kernels, RowsAreGatheredAndScatteredInEveryUnit) {
       const Handle counters = place(Memory::card, std::string(8, 0));
       const Handle ended = place(Memory::pinned, std::string(4, 0));
       const Handle tables = card->allocate(Memory::pinned, sizeof(Segment) * 2 * rows * device::mailbox_slots);
+      const Handle fetched = card->allocate(Memory::card, sizeof(Segment) * rows);
+      auto* scratch = static_cast<Segment*>(fetched.get());
       const auto enqueue = [&] {
         const auto* table = static_cast<const Segment*>(tables.get());
         auto* count = static_cast<std::uint32_t*>(counters.get());
-        card->move_rows({table, 2 * rows, count, nullptr}, rows, row_bytes, stream.get());
-        card->move_rows({table + rows, 2 * rows, count, static_cast<std::uint32_t*>(ended.get())}, rows, row_bytes,
-                        stream.get());
+        card->move_rows({table, 2 * rows, count, nullptr, scratch}, rows, row_bytes, stream.get());
+        card->move_rows({table + rows, 2 * rows, count, static_cast<std::uint32_t*>(ended.get()), scratch}, rows,
+                        row_bytes, stream.get());
       };
       const Handle graph = card->capture(stream.get(), enqueue);
 
