@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import functools
 import gc
 import pathlib
 import queue
@@ -14,6 +15,7 @@ import cupy
 import numpy as np
 import torch
 from cupy.cuda import runtime
+from plans import plan
 from timing import SECONDS, WARM_SECONDS, Result, report
 
 import treadle
@@ -235,8 +237,16 @@ def ceiling(engine: Any, example: Request, streams_by_rows: dict[int, Sequence[i
     return rate
 
 
+@functools.cache
+def start_libraries() -> None:
+    """They take over a GiB of the card at their first use, which belongs to no contender."""
+    torch.zeros(1, device="cuda")
+    treadle.load(plan("mnist"), lanes=1).close()
+
+
 def card_memory() -> int:
     """The MiB in use on the card, by anyone."""
+    start_libraries()
     gc.collect()
     torch.cuda.empty_cache()
     free, total = torch.cuda.mem_get_info()

@@ -19,7 +19,6 @@ CALLERS = (1, 2, 4, 8, 16, 32, 64, 128)
 
 
 def timed_load(load: Callable[[], treadle.Model]) -> treadle.Model:
-    torch.zeros(1, device="cuda")
     before, start = by_hand.card_memory(), time.perf_counter()
     model = load()
     seconds = time.perf_counter() - start

@@ -35,7 +35,6 @@ RECIPES: dict[str, tuple[str, dict[str, Any], list[str]]] = {
     "scrfd": ("restricted/scrfd-500m-kps.onnx", {}, []),
     "ultraface": ("models/ultraface-rfb-320.onnx", {}, []),
     "mnist": ("models/mnist.onnx", {}, []),
-    "yunet": ("models/yunet-n-dynamic.onnx", {"input": ("float32", [(n, 3, 320, 320) for n in (1, 8, 16)])}, []),
 }
 
 

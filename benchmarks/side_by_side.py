@@ -56,38 +56,51 @@ def text() -> None:
             cpp_threads(model, requests, 64, False),
         )
     engine = by_hand.TensorRT(path)
-    plain = by_hand.locked(by_hand.Worker(engine.context("NONE"), sentence(256)))
-    report("one lock", python_threads(calling(plain, requests, False), 64))
+    alone = by_hand.locked(padding_to_buckets(engine, BUCKETS))
+    report("a graph per bucket, and one lock", python_threads(calling(alone, requests, False), 64))
     pool = by_hand.pooled([padding_to_buckets(engine, BUCKETS) for _ in range(8)])
     report("8 workers with a graph per bucket", python_threads(calling(pool, requests, False), 64))
     del pool
-    graphs = [padding_to_buckets(engine, BUCKETS[-1:]) for _ in range(64)]
-    report("a graph per thread, padded to 256", python_threads(by_hand.per_thread(graphs, requests, False), 64))
+    graphs = [padding_to_buckets(engine, BUCKETS[-1:]) for _ in range(16)]
+    report("a graph per thread at 256, 16 threads", python_threads(by_hand.per_thread(graphs, requests, False), 16))
     engine.save_kernels()
 
 
 def speech() -> None:
+    """TensorRT-RTX compiles for each new length, whoever calls it. So there are 15, and everyone has seen them all."""
     path, audio = plan("speech"), RANDOM.standard_normal((1, 240000), np.float32)
-    requests = [(audio[:, :length],) for length in RANDOM.integers(16000, 240001, 1009)]
+    lengths = [(audio[:, : 16000 * seconds - 160],) for seconds in range(2, 16)] + [(audio[:, :16000],)]
+    requests = [lengths[i] for i in RANDOM.integers(15, size=1009)]
+
+    def seconds_each(call: Callable[..., Any]) -> float:
+        start = time.perf_counter()
+        for request in lengths:
+            call(*request)
+        return (time.perf_counter() - start) / len(lengths)
 
     def ours() -> tuple[Result, object]:
-        model = timed_load(lambda: treadle.load(path))
+        model = treadle.load(path)
+        report("ms a call: a new length, a seen one", seconds_each(model) * 1e3, seconds_each(model) * 1e3)
+        with concurrent.futures.ThreadPoolExecutor(8) as pool:
+            list(pool.map(seconds_each, [model] * 8))
         return python_threads(calling(model, requests, False), 32), model
 
-    def by_threads(count: int, specialisation: str) -> tuple[Result, object]:
+    def by_threads(count: int) -> tuple[Result, object]:
         engine = by_hand.TensorRT(path)
-        workers = [by_hand.Worker(engine.context(specialisation), (audio,)) for _ in range(count)]
+        workers = [by_hand.Worker(engine.context("NONE"), (audio,)) for _ in range(count)]
+        for worker in workers:
+            seconds_each(worker)
+        engine.save_kernels()
         calls = (
             by_hand.per_thread(workers, requests, False)
-            if count > 1
-            else calling(by_hand.locked(workers[0]), requests, False)
+            if count == 32
+            else calling(by_hand.pooled(workers), requests, False)
         )
         return python_threads(calls, 32), workers
 
     with_memory("Treadle", ours)
-    with_memory("one lock", lambda: by_threads(1, "NONE"))
-    with_memory("a context per thread", lambda: by_threads(32, "NONE"))
-    with_memory("one lock, specialising lazily", lambda: by_threads(1, "LAZY"))
+    for what, count in (("one lock", 1), ("4 shared contexts", 4), ("a context per thread", 32)):
+        with_memory(what, functools.partial(by_threads, count))
 
 
 def sequences() -> None:
@@ -114,7 +127,8 @@ def sequences() -> None:
         return step
 
     engine = by_hand.TensorRT(path)
-    graphs = [by_hand.GraphWorker(engine.context(), (chunk, np.zeros((2, 1, 128), np.float32))) for _ in range(count)]
+    zeros = np.zeros((2, 1, 128), np.float32)
+    graphs = [by_hand.GraphWorker(engine.context(), (chunk, zeros)) for _ in range(count)]
     report("a graph per thread", python_threads(lambda thread: carrying_state(graphs[thread]), count))
     for workers in (1, 4):
         pool = by_hand.pooled(graphs[:workers])
@@ -123,7 +137,7 @@ def sequences() -> None:
 
 
 def five_models() -> None:
-    paths, callers = [plan(name) for name in ("scrfd", "ultraface", "yunet", "mnist", "resnet")], 32
+    paths, callers = [plan(name) for name in ("scrfd", "ultraface", "voice", "mnist", "resnet")], 32
     requests: list[list[by_hand.Request]] = []
 
     def in_turn(calls_of: Callable[[int], list[Any]]) -> tuple[Result, object]:

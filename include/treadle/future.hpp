@@ -27,6 +27,7 @@ class Future {
   /// Ends the request with Cancelled unless it has started, and says whether it did.
   bool cancel() const;  // NOLINT(modernize-use-nodiscard): callers often do not mind which
   /// Runs `callback` on Treadle's callback thread once the request ends. It may call or close any model.
+  /// While 4,096 callbacks are waiting their turn, this waits too.
   void then(std::function<void(const Future&)> callback) const;
 
   [[nodiscard]] const std::shared_ptr<runtime::Completion>& completion() const noexcept { return completion_; }

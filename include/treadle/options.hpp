@@ -63,7 +63,7 @@ struct LoadOptions {
 };
 
 struct CallOptions {
-  /// Higher runs sooner. Above 0, the work also goes ahead of other models' on the card.
+  /// Higher runs sooner. From 1 to 5, the work also goes ahead of other models' with less on the card.
   int priority = 0;
   /// Counted from the call. Past it, the request ends with DeadlineExceeded.
   std::optional<std::chrono::nanoseconds> timeout;

@@ -12,6 +12,7 @@
 
 #include "arrays.hpp"
 #include "bindings.hpp"
+#include "runtime/lifetime.hpp"
 #include "runtime/pipeline.hpp"
 #include "treadle/errors.hpp"
 
@@ -184,7 +185,14 @@ void bind_calls(nb::module_& module) {
       .def(
           "healthy", [](const Self& self) { return self->healthy(); }, waits)
       .def(
-          "close", [](const Self& self) { self->close(); }, waits);
+          "drop_queued", [](const Self& self) { self->state()->drop_queued(); }, waits)
+      .def(
+          "close",
+          [](const Self& self) {
+            on_main_thread() && !runtime::ServingScope::is_active() ? self->state()->close(check_signals)
+                                                                    : self->close();
+          },
+          waits);
 }
 
 }  // namespace treadle::python

@@ -4,7 +4,7 @@ import atexit
 import os
 import threading
 
-from treadle import _native, _tensorrt
+from treadle import _futures, _native, _tensorrt
 from treadle._errors import (
     Cancelled,
     Closed,
@@ -46,3 +46,4 @@ _native.set_tensorrt_finder(_tensorrt.find)
 _native.set_main_thread(threading.main_thread().ident or 0)
 os.register_at_fork(after_in_child=lambda: _native.set_main_thread(threading.get_ident()))
 atexit.register(_native.stop_for_exit)
+atexit.register(_futures.finish_callbacks)  # Registered last, so run first.

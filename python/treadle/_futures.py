@@ -9,6 +9,7 @@ import logging
 import os
 import queue
 import threading
+import time
 from collections.abc import Callable, Generator
 from typing import Any
 
@@ -16,6 +17,8 @@ from treadle import _native
 from treadle._errors import Cancelled, Closed
 from treadle._outputs import Outputs
 
+MOST_WAITING = 4096
+EXIT_PATIENCE = 2.0
 _EXITING = Closed("the request was given up, as the process is exiting")
 
 
@@ -45,11 +48,14 @@ class Future(concurrent.futures.Future[Outputs]):
         return error
 
     def add_done_callback(self, fn: Callable[["Future"], object]) -> None:
-        """Calls `fn` on Treadle's callback thread, or here if the future is done. It may call or close any model."""
+        """Calls `fn` on Treadle's callback thread, or here if the future is done. It may call or close any model.
+
+        While 4,096 callbacks are waiting their turn, this waits too.
+        """
         if self.done():
             _run_callback(fn, self)
         else:
-            super().add_done_callback(lambda _: _threads.callbacks.put((fn, self)))
+            super().add_done_callback(_threads.promise(fn))
 
     def __await__(self) -> Generator[Any, None, Outputs]:
         import asyncio
@@ -97,7 +103,9 @@ class _Threads:
     """Starts at the first future. Safe from any thread."""
 
     def __init__(self) -> None:
-        self.callbacks: queue.SimpleQueue[tuple[Callable[[Future], object], Future]] = queue.SimpleQueue()
+        self._callbacks: queue.SimpleQueue[tuple[Callable[[Future], object], Future, object]] = queue.SimpleQueue()
+        self._promised: set[object] = set()
+        self._callback_thread = 0
         self._unsettled: dict[int, Future] = {}
         self._unstarted = [self._settle, self._call_back]
         self._starting = threading.Lock()
@@ -111,16 +119,39 @@ class _Threads:
         self._unsettled[id(future)] = future
         future._pending.report_end_as(id(future))
 
+    def promise(self, callback: Callable[[Future], object]) -> Callable[[Any], None]:
+        """What to call with the future, once it is done, to have `callback` run on the callback thread."""
+        while self._callbacks.qsize() > MOST_WAITING and threading.get_ident() != self._callback_thread:
+            time.sleep(0.001)
+        token = object()
+        self._promised.add(token)
+        return lambda future: self._callbacks.put((callback, future, token))
+
+    def keep_promises(self) -> None:
+        promised, until = self._promised.copy(), time.monotonic() + EXIT_PATIENCE
+        while promised & self._promised and time.monotonic() < until:
+            time.sleep(0.002)
+
     def _settle(self) -> None:
         while True:
             for token in _native.wait_for_ended():
-                self._unsettled.pop(token)._settle()
+                with contextlib.suppress(concurrent.futures.InvalidStateError):  # The user has settled it.
+                    self._unsettled.pop(token)._settle()
 
     def _call_back(self) -> None:
+        self._callback_thread = threading.get_ident()
         while True:
+            callback, future, token = self._callbacks.get()
             # Exiting, or being cancelled, ends only the callback; the others must still be called.
             with contextlib.suppress(BaseException):
-                _run_callback(*self.callbacks.get())
+                _run_callback(callback, future)
+            self._promised.discard(token)
+            del callback, future
+
+
+def finish_callbacks() -> None:
+    """At exit, gives the callbacks added so far a little time to run."""
+    _threads.keep_promises()
 
 
 def _forget_threads() -> None:

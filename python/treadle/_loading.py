@@ -72,7 +72,8 @@ def from_function(
         return results if isinstance(results, tuple | list) else [results]
 
     name = getattr(function, "__name__", type(function).__name__)
-    return Model(_native.from_function(name, run, None, input_specs, output_specs, "a Python function", resolved))
+    with np.errstate(all="ignore"):  # What invented values do to the function is no news to its author.
+        return Model(_native.from_function(name, run, None, input_specs, output_specs, "a Python function", resolved))
 
 
 def _as_specs(specs: Specs) -> list[tuple[str, str, list[int]]]:

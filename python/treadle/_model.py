@@ -3,6 +3,7 @@
 import collections.abc
 import json
 import math
+import numbers
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -29,14 +30,22 @@ class _Callable:
         A higher `priority` runs sooner. Past `timeout` seconds the call raises `DeadlineExceeded`. With a full queue
         it waits for room, or raises `Overloaded` if `wait` is false.
         """
-        return Outputs(self._positions, self._target.call(inputs, priority, timeout, wait))
+        try:
+            return Outputs(self._positions, self._target.call(inputs, priority, timeout, wait))
+        except TypeError:
+            _check_call_options(priority, timeout, wait)
+            raise
 
     def submit(self, *inputs: Any, priority: int = 0, timeout: float | None = None, wait: bool = True) -> Future:
         """Queues one request, whose arrays are then free to reuse.
 
         Bad input, a full queue and a closed model raise here; later errors go to the future.
         """
-        return Future(self._target.submit(inputs, priority, timeout, wait), self._positions)
+        try:
+            return Future(self._target.submit(inputs, priority, timeout, wait), self._positions)
+        except TypeError:
+            _check_call_options(priority, timeout, wait)
+            raise
 
     def close(self) -> None:
         raise NotImplementedError
@@ -44,11 +53,20 @@ class _Callable:
     def __enter__(self: _Self) -> _Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *raised: object) -> None:
         self.close()
 
     def __reduce__(self) -> str:
         raise TypeError("a loaded model cannot be pickled or copied: threads share it, and each process loads its own")
+
+
+def _check_call_options(priority: object, timeout: object, wait: object) -> None:
+    if not isinstance(priority, numbers.Integral) or abs(int(priority)) >= 2**31:
+        raise InvalidInput(f"priority is {priority!r}, and must be a small whole number") from None
+    if timeout is not None and not isinstance(timeout, numbers.Real):
+        raise InvalidInput(f"timeout is {timeout!r}, and must be a number of seconds") from None
+    if not isinstance(wait, bool):
+        raise InvalidInput(f"wait is {wait!r}, and must be True or False") from None
 
 
 def _specs(described: list[tuple[str, str, list[int]]]) -> tuple[TensorSpec, ...]:
@@ -89,6 +107,7 @@ class Model(_Callable):
         It reads only as far ahead as keeps the model busy, and an item's memory is free to reuse once the next is
         asked for. An error comes in its turn, after the results before it.
         """
+        _check_call_options(priority, timeout, True)
         mapping = self._target.map(priority, timeout)
         items = iter(requests)
         failure = None
@@ -149,6 +168,11 @@ class Model(_Callable):
     def close(self) -> None:
         """Refuses new requests, finishes those accepted, and frees the model's memory. Optional."""
         self._target.close()
+
+    def __exit__(self, *raised: object) -> None:
+        if isinstance(raised[1], KeyboardInterrupt):
+            self._target.drop_queued()
+        self.close()
 
     def __repr__(self) -> str:
         """What was decided and why: back end, batching, lanes, graphs."""

@@ -56,10 +56,10 @@ class Resolved:
         if isinstance(plugins, str) or not isinstance(plugins, Iterable):
             plugins = [plugins]
         self.plugins = [_path("plugins", path) for path in plugins]
-        self.verify = bool(options.get("verify", True))
-        self.allow_host_code = bool(options.get("allow_host_code", False))
-        self.batch = bool(options.get("batch", True))
-        self.graphs = bool(options.get("graphs", True))
+        self.verify = _switch(options, "verify", True)
+        self.allow_host_code = _switch(options, "allow_host_code", False)
+        self.batch = _switch(options, "batch", True)
+        self.graphs = _switch(options, "graphs", True)
         self.warnings: list[str] = []
         self._progress = options.get("progress")
         self._started = time.monotonic()
@@ -120,6 +120,13 @@ def _path(name: str, value: Any) -> str:
     if not isinstance(value, str | os.PathLike):
         raise InvalidInput(f"{name} is {value!r}, and must be a path")
     return os.path.expanduser(os.fsdecode(value))
+
+
+def _switch(options: Mapping[str, Any], name: str, default: bool) -> bool:
+    value = options.get(name, default)
+    if value not in (True, False):
+        raise InvalidInput(f"{name} is {value!r}, and must be True or False")
+    return bool(value)
 
 
 def _count(options: Mapping[str, Any], name: str, most: int) -> int:

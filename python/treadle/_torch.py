@@ -90,7 +90,8 @@ class Placed:
         self._weights = [weight.detach() for weight in _weights(module)]
 
     def run(self, tensors: Any) -> dict[str, torch.Tensor]:
-        with self._turn, torch.no_grad():
+        # A request may run on its caller's thread, whose autocast is no business of the model's.
+        with self._turn, torch.no_grad(), torch.autocast(self.device.type, enabled=False):
             if self._keywords is None:
                 results = self._module(*tensors)
             else:
@@ -149,16 +150,19 @@ def _weights(module: Callable[..., Any]) -> Iterator[torch.Tensor]:
 
 
 def _for_inference(module: Any, device: torch.device) -> Any:
-    """The module itself if it is ready; or else a copy that is, so that the user's own is never changed."""
+    """A copy in evaluation mode, so that neither we nor the user change the other's. It shares weights where it can."""
     if inspect.ismethod(module) and isinstance(module.__self__, torch.nn.Module):
         return types.MethodType(module.__func__, _for_inference(module.__self__, device))
     if not isinstance(module, torch.nn.Module):
         return module
     if any(weight.device != device for weight in _weights(module)):
         return copy.deepcopy(module).to(device).eval()
-    if any(part.training for part in module.modules()):
+    try:
         return copy.deepcopy(module, {id(weight): weight for weight in _weights(module)}).eval()
-    return module
+    except (TypeError, RuntimeError) as error:
+        if any(part.training for part in module.modules()):
+            raise ModelError(f"it is in training mode and cannot be copied ({error}); call its eval() first") from None
+        return module
 
 
 def _flatten(results: Any, name: str = "") -> Iterator[tuple[str, torch.Tensor]]:

@@ -113,6 +113,16 @@ Tensor filled(double value, DType dtype, Shape shape) {
       {.data = element.data(), .dtype = dtype, .shape = std::move(shape), .strides = Shape(rank, 0)});
 }
 
+bool holds_nan(const TensorView& tensor) {
+  bool found = false;
+  if (!is_floating(tensor.dtype)) return found;
+  with_element(tensor.dtype, [&]<class T>(T) {
+    for (const T value : std::span(static_cast<const T*>(tensor.data), tensor.size()))
+      found |= std::isnan(static_cast<double>(value));
+  });
+  return found;
+}
+
 double magnitude(const TensorView& tensor) {
   double largest = 0;
   for (const double value : to_doubles(tensor)) {
@@ -132,6 +142,23 @@ double distance(const TensorView& a, const TensorView& b) {
     if (left[i] != right[i] && !std::isnan(left[i])) largest = std::max(largest, std::abs(left[i] - right[i]));
   }
   return largest;
+}
+
+bool within_rounding(const TensorView& got, const TensorView& expected, double tolerance) {
+  const double largest = magnitude(expected);
+  const double worst = distance(got, expected);
+  if (worst == 0 || worst > tolerance * largest) return worst == 0;
+  const std::vector<double> left = to_doubles(got);
+  const std::vector<double> right = to_doubles(expected);
+  std::vector<double> sizes{0};
+  for (const double value : right) {
+    if (value != 0 && std::isfinite(value)) sizes.push_back(std::abs(value));
+  }
+  const auto middle = sizes.begin() + std::ssize(sizes) / 2;
+  std::ranges::nth_element(sizes, middle);
+  const double usual = std::max(8 * *middle, largest / 1000);
+  return std::ranges::equal(
+      left, right, [&](double a, double b) { return !(std::abs(a - b) > tolerance * (4 * std::abs(b) + usual)); });
 }
 
 bool identical(const TensorView& a, const TensorView& b) {

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 
 #include "device/device.hpp"
 
@@ -18,6 +19,7 @@ class Budget {
   [[nodiscard]] Handle allocate(std::size_t bytes);
 
   [[nodiscard]] std::size_t used() const noexcept { return used_; }
+  [[nodiscard]] std::size_t left() const noexcept { return limit_ == 0 ? SIZE_MAX : limit_ - used_; }
   [[nodiscard]] Device& device() const noexcept { return device_; }
 
  private:

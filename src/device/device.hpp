@@ -11,6 +11,9 @@
 
 namespace treadle::device {
 
+/// Streams have an urgency from 0 to this.
+inline constexpr int most_urgency = 5;
+
 enum class Memory { card, pinned };
 
 /// A vendor's object, given back to its device with its last owner.
@@ -35,8 +38,8 @@ class Device {
   /// Aligned to 512 bytes. Giving it back may wait for the card, so keep that off the dispatcher.
   [[nodiscard]] virtual Handle allocate(Memory memory, std::size_t bytes) = 0;
 
-  /// Never ordered against the legacy default stream.
-  [[nodiscard]] virtual Handle create_stream(bool urgent) = 0;
+  /// Never ordered against the legacy default stream. Its work goes ahead of that of a lower `urgency`.
+  [[nodiscard]] virtual Handle create_stream(int urgency) = 0;
   [[nodiscard]] virtual Handle create_event() = 0;
   virtual void record(void* event, void* stream) = 0;
   [[nodiscard]] virtual bool has_reached(void* event) = 0;

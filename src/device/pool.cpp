@@ -18,28 +18,41 @@ Handle Pool::allocate(std::size_t bytes) {
   std::byte* start = cut(bytes);
   if (start == nullptr) {
     const std::scoped_lock growing(growth_mutex_);
-    while ((start = cut(bytes)) == nullptr) {
-      std::size_t slab_bytes = std::max(bytes, std::clamp(reserved(), smallest_slab, largest_shared_slab));
-      trim();
-      Handle memory;
-      try {
-        memory = device_.allocate(memory_, slab_bytes);
-      } catch (const OutOfMemory&) {
-        if (slab_bytes == bytes) throw;
-        // A nearly full card may still have room for this block alone.
-        memory = device_.allocate(memory_, slab_bytes = bytes);
-      }
-      auto* slab = static_cast<std::byte*>(memory.get());
-      const std::scoped_lock lock(mutex_);
-      slabs_.emplace(slab, Slab{std::move(memory), slab_bytes});
-      add_gap(slab, slab_bytes);
-    }
+    while ((start = cut(bytes)) == nullptr) grow(bytes);
   }
   return {start, [this, bytes](std::byte* block) { give_back(block, bytes); }};
 }
 
-void Pool::trim() {
-  std::vector<Handle> unused;  // Freed after the lock is let go.
+void Pool::trim_if_oversized() {
+  const std::size_t size = reserved();
+  std::unique_lock lock(mutex_);
+  const bool oversized = std::exchange(most_in_use_, in_use_) < size / 2;
+  lock.unlock();
+  if (oversized) trim();
+}
+
+void Pool::grow(std::size_t bytes) {
+  std::size_t slab_bytes = std::max(bytes, std::clamp(reserved(), smallest_slab, largest_shared_slab));
+  std::vector<Handle> unused = take_unused();
+  Handle memory;
+  try {
+    memory = device_.allocate(memory_, slab_bytes);
+  } catch (const OutOfMemory&) {
+    // A nearly full card may still have room for this block alone.
+    unused.clear();
+    memory = device_.allocate(memory_, slab_bytes = bytes);
+  }
+  {
+    auto* slab = static_cast<std::byte*>(memory.get());
+    const std::scoped_lock lock(mutex_);
+    slabs_.emplace(slab, Slab{std::move(memory), slab_bytes});
+    add_gap(slab, slab_bytes);
+  }
+  grown_(std::move(unused));
+}
+
+std::vector<Handle> Pool::take_unused() {
+  std::vector<Handle> unused;
   const std::scoped_lock lock(mutex_);
   for (auto slab = slabs_.begin(); slab != slabs_.end();) {
     if (gaps_by_size_.contains({slab->second.bytes, slab->first})) {
@@ -50,6 +63,7 @@ void Pool::trim() {
       ++slab;
     }
   }
+  return unused;
 }
 
 std::size_t Pool::reserved() const {
@@ -65,12 +79,15 @@ std::byte* Pool::cut(std::size_t bytes) {
   if (gap == gaps_by_size_.end()) return nullptr;
   const auto [size, start] = *gap;
   remove_gap(start, size);
+  in_use_ += bytes;
+  most_in_use_ = std::max(most_in_use_, in_use_);
   if (size > bytes) add_gap(start + bytes, size - bytes);
   return start;
 }
 
 void Pool::give_back(std::byte* start, std::size_t bytes) noexcept {
   const std::scoped_lock lock(mutex_);
+  in_use_ -= bytes;
   // Slabs may lie side by side, and a gap never spans two.
   const auto after = gaps_by_start_.find(start + bytes);
   if (after != gaps_by_start_.end() && !slabs_.contains(after->first)) {

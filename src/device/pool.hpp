@@ -16,11 +16,16 @@ namespace treadle::device {
 /// the variety of sizes. Giving a block back never calls the driver. Safe from any thread; must outlive its blocks.
 class Pool {
  public:
-  Pool(Device& device, Memory memory) : device_(device), memory_(memory) {}
+  /// Each time the pool grows, `grown` gets the slabs that proved too small, to free where waiting does no harm.
+  Pool(
+      Device& device, Memory memory, std::function<void(std::vector<Handle>)> grown = [](const auto&) {})
+      : device_(device), memory_(memory), grown_(std::move(grown)) {}
 
   [[nodiscard]] Handle allocate(std::size_t bytes);
   /// Frees the slabs that hold no block.
-  void trim();
+  void trim() { std::ignore = take_unused(); }
+  /// Trims if less than half the pool has been in use at any time since the last call.
+  void trim_if_oversized();
   [[nodiscard]] std::size_t reserved() const;
 
  private:
@@ -29,6 +34,8 @@ class Pool {
     std::size_t bytes;
   };
 
+  void grow(std::size_t bytes);
+  [[nodiscard]] std::vector<Handle> take_unused();
   std::byte* cut(std::size_t bytes);
   void give_back(std::byte* start, std::size_t bytes) noexcept;
   void add_gap(std::byte* start, std::size_t bytes);
@@ -36,9 +43,12 @@ class Pool {
 
   Device& device_;
   Memory memory_;
+  std::function<void(std::vector<Handle>)> grown_;
   /// Held while a slab is added, so that a burst of callers adds one and not one each.
   std::mutex growth_mutex_;
   mutable os::BriefMutex mutex_;
+  std::size_t in_use_ = 0;
+  std::size_t most_in_use_ = 0;
   std::map<std::byte*, Slab> slabs_;
   std::map<std::byte*, std::size_t> gaps_by_start_;
   std::set<std::pair<std::size_t, std::byte*>> gaps_by_size_;

@@ -7,6 +7,7 @@
 
 #include "core/host_copy.hpp"
 #include "core/layout.hpp"
+#include "core/numeric.hpp"
 #include "treadle/errors.hpp"
 
 namespace treadle::runtime {
@@ -20,6 +21,18 @@ std::int64_t Batching::rows_in(std::span<const TensorView> inputs) const noexcep
     rows = inputs[i].shape[axis];
   }
   return rows;
+}
+
+std::optional<std::string> Batching::switches_in(std::span<const TensorView> inputs) const {
+  constexpr std::int64_t few = 8;
+  std::string values;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (input_axes[i] != no_axis || is_floating(inputs[i].dtype) || inputs[i].size() > few) continue;
+    if (inputs[i].place.on_card()) return std::nullopt;
+    const Tensor packed = Tensor::copy_of(inputs[i]);
+    values.append(static_cast<const char*>(packed.data()), packed.bytes());
+  }
+  return values;
 }
 
 std::int64_t Batching::size_for(const Signature& signature, std::span<const TensorView> inputs,

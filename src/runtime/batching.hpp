@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "core/signature.hpp"
@@ -18,6 +20,9 @@ struct Batching {
 
   /// The rows that a request holds; 0 where its inputs disagree, or are of too low a rank to say.
   [[nodiscard]] std::int64_t rows_in(std::span<const TensorView> inputs) const noexcept;
+  /// The values of the shared inputs that are a few integers, which may pick another path through the model. Nothing
+  /// where one is on a card.
+  [[nodiscard]] std::optional<std::string> switches_in(std::span<const TensorView> inputs) const;
   /// The smallest batch of inputs like these that the model takes and that holds `rows`; or else the largest.
   [[nodiscard]] std::int64_t size_for(const Signature& signature, std::span<const TensorView> inputs,
                                       std::int64_t rows) const;

@@ -24,6 +24,8 @@ bool Future::ready() const { return completion_->has_ended(); }
 bool Future::cancel() const { return completion_->cancel(); }
 
 void Future::then(std::function<void(const Future&)> callback) const {
+  constexpr std::size_t most_waiting = 4096;
+  if (!runtime::ServingScope::is_active()) runtime::callbacks().wait_for_room(most_waiting);
   completion_->on_end([self = *this, callback = std::move(callback)]() mutable {
     runtime::callbacks().post([self = std::move(self), callback = std::move(callback)] {
       try {

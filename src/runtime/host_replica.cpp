@@ -6,8 +6,10 @@
 #include <future>
 
 #include "core/layout.hpp"
+#include "core/numeric.hpp"
 #include "runtime/lane_pool.hpp"
 #include "runtime/tuning/samples.hpp"
+#include "treadle/errors.hpp"
 
 namespace treadle::runtime {
 namespace {
@@ -42,6 +44,8 @@ class HostLane final : public BlockingLane {
     const std::vector<Tensor> results = run_timed(views_of(stack(parts, batching->input_axes, size)));
     const std::vector<TensorView> outputs = views_of(results);
     batching->check_outputs(outputs, size);
+    // A NaN can cross between rows that no number can. The pool then runs each request alone.
+    if (requests.size() > 1 && std::ranges::any_of(outputs, holds_nan)) throw ModelError("a shared batch gave NaN");
     std::int64_t row = 0;
     for (const auto& job : requests) {
       as_request(job).results = rows_of(outputs, batching->output_axes, row, job->rows);
@@ -108,6 +112,8 @@ class HostReplica final : public Replica {
   }
 
   void accept(std::unique_ptr<Request>& request, const Order& order) override {
+    if (order.blocking && lanes_.is_running_here())
+      throw ModelError("the function called its own model, and would wait for itself");
     const bool may_run_here = order.blocking && order.deadline == never && would_end_soon(order);
     if (may_run_here && std::ranges::equal(order.inputs, request->inputs, is_usable_as_it_is)) {
       for (TensorView& input : request->inputs) input.strides.clear();

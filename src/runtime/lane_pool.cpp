@@ -7,6 +7,14 @@
 
 namespace treadle::runtime {
 
+namespace {
+
+thread_local const LanePool* running_here = nullptr;
+
+}  // namespace
+
+bool LanePool::is_running_here() const noexcept { return running_here == this; }
+
 LanePool::LanePool(int lanes, MakeLane make_lane)
     : make_lane_(std::move(make_lane)), scheduler_(lanes, false), slots_(lanes) {}
 
@@ -94,11 +102,13 @@ void LanePool::execute(schedule::Batch batch, bool for_this_thread) {
   Slot& slot = slots_[batch.lane];
   const Requests requests = batch.jobs;
   const Time started = Clock::now();
+  const LanePool* const outer = std::exchange(running_here, this);
   std::vector<std::exception_ptr> errors(requests.size(), attempt(slot, requests, for_this_thread));
   if (errors.front() && requests.size() > 1) {
     // Only the request that made the batch fail may fail.
     for (std::size_t i = 0; i < requests.size(); ++i) errors[i] = attempt(slot, requests.subspan(i, 1), false);
   }
+  running_here = outer;
   const Time ended = Clock::now();
   count_batch(batch, started, ended, false);
 

@@ -39,6 +39,8 @@ class LanePool {
   /// Joins the threads and frees the lanes. Nothing may be queued or running.
   void release();
 
+  /// Whether this thread is inside one of its runs.
+  [[nodiscard]] bool is_running_here() const noexcept;
   [[nodiscard]] int size() const noexcept { return static_cast<int>(slots_.size()); }
 
  private:

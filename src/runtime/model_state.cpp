@@ -61,8 +61,8 @@ std::shared_ptr<Completion> ModelState::submit(Order order) {
   return completion;
 }
 
-Admission::Ticket ModelState::reserve(const Order& order) {
-  return admission_->enter(total_bytes(order.inputs), order.options, order.deadline, [this] {
+Admission::Ticket ModelState::reserve(const Order& order, std::size_t result_bytes) {
+  return admission_->enter(total_bytes(order.inputs) + result_bytes, order.options, order.deadline, [this] {
     for (const auto& replica : replicas_) replica->drop_queued(nullptr);
   });
 }
@@ -146,7 +146,7 @@ std::size_t ModelState::appetite(const Order& order) const {
   return std::min({requests * replicas_.size(), affordable, admission_->most_requests()});
 }
 
-void ModelState::close() {
+void ModelState::close(void (*while_waiting)()) {
   if (is_inherited()) return;
   stop_accepting();
   try {
@@ -155,6 +155,12 @@ void ModelState::close() {
     // A function that never returns would keep this close, and so the exit, waiting for ever.
     while (!drain(Clock::now() + interrupt_interval)) {
       if (is_exiting()) return;
+      try {
+        if (while_waiting != nullptr) while_waiting();
+      } catch (...) {
+        drop_queued();
+        throw;
+      }
     }
     const std::scoped_lock lock(release_mutex_);
     if (std::exchange(released_, true)) return;
@@ -165,7 +171,8 @@ void ModelState::close() {
 }
 
 void ModelState::drop_queued() {
-  const auto reason = std::make_exception_ptr(Closed(fmt::format("{} is closed, as the process is exiting", name_)));
+  if (is_inherited()) return;
+  const auto reason = std::make_exception_ptr(Closed(fmt::format("{} was closed before this request ran", name_)));
   for (const auto& replica : replicas_) replica->drop_queued(reason);
 }
 
@@ -211,6 +218,8 @@ ModelState::Started ModelState::start(Order& order, Replica& replica) {
   auto request = std::make_unique<Request>();
   request->delivery = {.card = replica.card(), .place = place_of(order)};
   if (const std::int64_t part_rows = route(tactics, replica, order, *request)) {
+    // Its parts would each wait for room.
+    if (!order.options.wait && !order.ticket) order.ticket = reserve(order);
     // Outputs that stay on a card can only be joined if all the parts ran there.
     const auto submit_part = [&](Order part) {
       return start(part, part.keep.empty() ? replica_for(part) : replica).completion;
@@ -220,11 +229,14 @@ ModelState::Started ModelState::start(Order& order, Replica& replica) {
   if (order.ticket) {
     request->ticket = std::move(order.ticket);
   } else {
-    request->ticket = order.internal ? visit.companion() : reserve(order);
+    request->ticket =
+        order.internal
+            ? visit.companion()
+            : reserve(order, request->prepared != nullptr ? request->prepared->result_bytes * request->rows : 0);
   }
-  if (!order.internal && tuner_.claim_retry()) retry_trial_on(order, visit);
 
   Started started{std::make_shared<Completion>(order.internal ? nullptr : counters_)};
+  if (request->is_worth_a_trial && tuner_.claim_retry()) retry_trial_after(*started.completion, order, visit);
   if (order.blocking) started.delivery = request->delivery;
   request->completion = started.completion;
   request->caller_delivers = order.blocking;
@@ -252,16 +264,19 @@ Outputs ModelState::call_on(Replica& replica, Order order) {
   return started.delivery ? (*started.delivery)(output_specs_, std::move(outputs).release()) : std::move(outputs);
 }
 
-void ModelState::retry_trial_on(const Order& order, const Admission::Ticket& ticket) {
+// Only a request that the model has answered is known to be valid.
+void ModelState::retry_trial_after(Completion& completion, const Order& order, const Admission::Ticket& ticket) {
   std::vector<Tensor> copies;
   Pattern pattern = with_rows(order.inputs, {}, 1);
   for (std::size_t i = 0; i < pattern.size(); ++i) {
     if (!order.inputs[i].place.on_card() && pattern[i].size() > 0)
       pattern[i] = copies.emplace_back(Tensor::copy_of(order.inputs[i]));
   }
-  chores().post([this, pattern, copies, visit = std::make_shared<Admission::Ticket>(ticket.companion())] {
-    tuner_.retry(pattern);
-  });
+  completion.on_end(
+      [this, &completion, pattern, copies, visit = std::make_shared<Admission::Ticket>(ticket.companion())] {
+        if (completion.error()) return tuner_.forgo_retry();
+        chores().post([this, pattern, copies, visit] { tuner_.retry(pattern); });
+      });
 }
 
 }  // namespace treadle::runtime

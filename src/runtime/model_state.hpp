@@ -24,7 +24,7 @@ class ModelState {
   [[nodiscard]] std::shared_ptr<Completion> submit(Order order);
 
   /// A place in the queue, for an order that will be submitted later.
-  [[nodiscard]] Admission::Ticket reserve(const Order& order);
+  [[nodiscard]] Admission::Ticket reserve(const Order& order, std::size_t result_bytes = 0);
   /// Waits for a request of this model's as its caller.
   void await(Completion& completion, const Order& order);
   /// A copy of an input that outlives its caller's memory, in the same place.
@@ -43,8 +43,8 @@ class ModelState {
   /// How many requests like this one keep the model busy.
   [[nodiscard]] std::size_t appetite(const Order& order) const;
 
-  /// Stops accepting, drains, and frees. See also lifetime.hpp.
-  void close();
+  /// Stops accepting, drains, and frees. If `while_waiting` throws, what is queued is dropped. See also lifetime.hpp.
+  void close(void (*while_waiting)() = nullptr);
   void stop_accepting() { admission_->close(); }
   void drop_queued();
   /// Whether all that was accepted had ended by `until`.
@@ -64,7 +64,7 @@ class ModelState {
   [[nodiscard]] Replica& replica_for(const Order& order) const;
   [[nodiscard]] Started start(Order& order, Replica& replica);
   [[nodiscard]] Outputs call_on(Replica& replica, Order order);
-  void retry_trial_on(const Order& order, const Admission::Ticket& ticket);
+  void retry_trial_after(Completion& completion, const Order& order, const Admission::Ticket& ticket);
 
   std::string name_;
   std::string note_;

@@ -21,6 +21,8 @@ struct Prepared {
 
   std::string key;
   schedule::Costs costs;
+  /// What a row's results take while its request is queued.
+  std::size_t result_bytes = 0;
   /// For people.
   std::string description;
   const Prepared* older = nullptr;
@@ -38,6 +40,8 @@ struct Preparation {
   std::vector<std::int64_t> sizes;
   /// Runs a request exactly as it is given.
   std::function<std::vector<Tensor>(std::vector<TensorView>)> run;
+  /// The most graph lanes that the shape is worth, unless the user named a number.
+  int most_lanes = 1;
 };
 
 /// A model on one device, with its queue and lanes. Safe from any thread, but `prepare` and `release` one at a time.

@@ -67,6 +67,8 @@ struct Request final : schedule::Job {
   /// Null where it runs alone, exactly as it is.
   const Batching* batching = nullptr;
   const Prepared* prepared = nullptr;
+  /// A trial on its inputs might let others like it share a batch.
+  bool is_worth_a_trial = false;
 
   /// Packed, padded, and where the lane reads them. `memory` keeps them alive.
   std::vector<TensorView> inputs;

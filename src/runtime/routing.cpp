@@ -115,7 +115,15 @@ std::int64_t route(const Tactics& tactics, const Replica& replica, const Order& 
   // Until shown otherwise, it shares its batch with nobody.
   request.most_rows = 0;
   request.inputs = order.inputs;
-  const std::int64_t rows = tactics.batching && !order.internal ? tactics.batching->rows_in(order.inputs) : 0;
+  std::int64_t rows = tactics.batching && !order.internal ? tactics.batching->rows_in(order.inputs) : 0;
+  request.is_worth_a_trial = tactics.undecided && !order.internal;
+  if (rows > 0) {
+    const std::optional<std::string> switches = tactics.batching->switches_in(order.inputs);
+    if (!switches || std::ranges::count(tactics.switches, *switches) == 0) {
+      request.is_worth_a_trial = switches.has_value();
+      rows = 0;
+    }
+  }
   const Batching* batching = rows > 0 ? &*tactics.batching : nullptr;
   signature.check_ranges(order.inputs, batching != nullptr ? batching->input_axes : std::span<const int>());
   if (order.internal) return 0;

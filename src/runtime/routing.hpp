@@ -24,6 +24,8 @@ struct Tactics {
   std::optional<Padding> padding;
   /// Why a shape could not be prepared, if one could not.
   std::string trouble;
+  /// The values of the switches that `batching` has been shown to hold for.
+  std::vector<std::string> switches;
 };
 
 /// What a graph is fixed to: shapes but for the batch axis, and the values of shape tensors.

@@ -10,6 +10,7 @@
 #include "runtime/lifetime.hpp"
 #include "runtime/model_state.hpp"
 #include "runtime/task_queue.hpp"
+#include "runtime/tuning/batch_trial.hpp"
 #include "treadle/errors.hpp"
 #include "treadle/model.hpp"
 
@@ -106,19 +107,27 @@ class SequenceState : public std::enable_shared_from_this<SequenceState> {
     }
   }
 
+  [[nodiscard]] int rows_axis(std::size_t input) const {
+    const std::optional<Batching>& batching = model_->tuner().tactics().batching;
+    if (batching) return batching->input_axes[input];
+    const Signature& signature = model_->facts().signature;
+    const auto candidates = candidate_axes(signature);
+    const int axis = candidates.empty() ? no_axis : candidates.front()[input];
+    return axis != no_axis && signature.inputs[input].shape[axis] == -1 ? axis : no_axis;
+  }
+
+  [[nodiscard]] static std::int64_t rows_in(const std::vector<TensorView>& given) {
+    return given.empty() || given.front().shape.empty() ? 1 : given.front().shape.front();
+  }
+
   // Zeros, with as many rows as the step has.
   [[nodiscard]] std::vector<Tensor> first_state(const std::vector<TensorView>& given) const {
     const Signature& signature = model_->facts().signature;
-    const bool has_rows = !given.empty() && !given.front().shape.empty();
-    const std::optional<Batching>& batching = model_->tuner().tactics().batching;
     std::vector<Tensor> state(keep_.size());
     for (std::size_t i = 0; i < source_of_.size(); ++i) {
       if (!source_of_[i]) continue;
       Shape shape = signature.inputs[i].shape;
-      const auto varying = std::ranges::find(shape, -1) - shape.begin();
-      const auto rows_axis = batching ? batching->input_axes[i] : varying;
-      if (rows_axis != no_axis && std::cmp_less(rows_axis, shape.size()))
-        shape[rows_axis] = has_rows ? given.front().shape.front() : 1;
+      if (const int axis = rows_axis(i); axis != no_axis) shape[axis] = rows_in(given);
       // Any other axis that varies, such as a growing cache's, starts as short as it may be.
       for (std::size_t axis = 0; axis < shape.size(); ++axis) {
         if (shape[axis] == -1) shape[axis] = signature.profiles.front().shapes[i].min[axis];
@@ -140,6 +149,11 @@ class SequenceState : public std::enable_shared_from_this<SequenceState> {
   // Only for whoever's turn it is, as is all use of `state_`.
   void start(const std::shared_ptr<Step>& step) {
     if (step->resets) state_.clear();
+    if (!state_.empty() && rows_in(step->given) != rows_ && model_->tuner().tactics().batching) {
+      throw InvalidInput(fmt::format("the step has {} rows, and the sequence's state has {}; reset it first",
+                                     rows_in(step->given), rows_));
+    }
+    rows_ = rows_in(step->given);
     const std::vector<Tensor> state = state_.empty() ? first_state(step->given) : state_;
     Order& order = step->order;
     order.inputs = with_state(step->given, state);
@@ -207,6 +221,7 @@ class SequenceState : public std::enable_shared_from_this<SequenceState> {
   std::deque<std::shared_ptr<Step>> waiting_;
   /// By output position; empty before the first step.
   std::vector<Tensor> state_;
+  std::int64_t rows_ = 0;
 };
 
 }  // namespace runtime

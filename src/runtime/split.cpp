@@ -75,7 +75,7 @@ std::shared_ptr<Completion> split(Order& order, const Batching& batching, std::i
   const auto count = static_cast<std::size_t>((rows + part_rows - 1) / part_rows);
   const std::shared_ptr<Join> join(
       new Join{visit.companion(), batching, specs, std::vector<std::vector<Tensor>>(count), count});
-  // An order with a place already may be on a thread that must not wait, so all its parts share that place.
+  // An order with a place already must not wait, so all its parts share that place.
   const bool has_place = static_cast<bool>(order.ticket);
   if (has_place) join->visit = std::move(order.ticket);
 
@@ -88,7 +88,7 @@ std::shared_ptr<Completion> split(Order& order, const Batching& batching, std::i
                .streaming = true,
                .resident = order.resident,
                .keep = order.keep};
-    part.options.wait |= index > 0;
+
     if (has_place) part.ticket = join->visit.companion();
     for (std::size_t i = 0; i < part.inputs.size(); ++i) {
       const int axis = batching.input_axes[i];

@@ -31,9 +31,15 @@ void TaskQueue::post(std::function<void()> task) {
   posted_.notify_one();
 }
 
+void TaskQueue::wait_for_room(std::size_t most) {
+  std::unique_lock lock(mutex_);
+  ended_.wait(lock, [&] { return tasks_.size() <= most || stopped_ || is_served_here(); });
+}
+
 void TaskQueue::stop(Duration patience) {
   std::unique_lock lock(mutex_);
   stopped_ = true;
+  ended_.notify_all();
   ended_.wait_for(lock, patience, [&] { return running_ == (is_served_here() ? 1 : 0); });
 }
 
@@ -53,7 +59,7 @@ void TaskQueue::serve() {
     task = nullptr;
     lock.lock();
     --running_;
-    if (stopped_) ended_.notify_all();
+    ended_.notify_all();
   }
 }
 

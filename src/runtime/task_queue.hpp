@@ -16,6 +16,8 @@ class TaskQueue {
 
   /// `task` must not throw.
   void post(std::function<void()> task);
+  /// Waits until no more than `most` tasks are queued; not on its own threads, or once stopped.
+  void wait_for_room(std::size_t most);
   /// Starts no more tasks, and waits up to `patience` for those running on other threads.
   void stop(Duration patience);
   /// Whether this thread is one of its own.

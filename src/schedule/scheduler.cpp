@@ -75,7 +75,7 @@ std::optional<Batch> Scheduler::next(Time now, Jobs& dropped) {
     Batch batch{.lane = *lane};
     take(queue, rows, now, batch, dropped);
     if (batch.jobs.empty()) continue;
-    start(*lane, costs, batch.rows, now);
+    start(*lane, *batch.jobs.front(), batch.rows, now);
     return batch;
   }
 }
@@ -86,7 +86,7 @@ std::optional<int> Scheduler::claim(const Job& job, Time now) {
   const std::optional<int> lane = pick_lane(job, job.rows, target_for(job).lanes, now);
   if (lane) {
     rows_present_ += job.rows;
-    start(*lane, job.costs, job.rows, now);
+    start(*lane, job, job.rows, now);
   }
   return lane;
 }
@@ -184,7 +184,8 @@ std::optional<int> Scheduler::pick_lane(const Job& first, std::int64_t rows, int
     }
   }
   if (!timed_ || busy_lanes_ > lanes_allowed) return std::nullopt;
-  const auto opens = [&](const Lane& lane) { return opening(lane); };
+  // A lane changes to a stream of another priority only when it is empty.
+  const auto opens = [&](const Lane& lane) { return lane.runs[0].priority == first.priority ? opening(lane) : never; };
   const auto soonest = std::ranges::min_element(lanes_.begin(), lanes_.begin() + lanes_that_run(rows), {}, opens);
   if (opens(*soonest) <= now) return static_cast<int>(soonest - lanes_.begin());
   wake_time_ = opens(*soonest);
@@ -213,15 +214,15 @@ void Scheduler::drop_first(Queue& queue, Jobs& dropped) {
   queue.pop_front();
 }
 
-void Scheduler::start(int lane, const Costs* costs, std::int64_t rows, Time now) {
+void Scheduler::start(int lane, const Job& first, std::int64_t rows, Time now) {
   Lane& state = lanes_[lane];
   reckon(now);
   if (state.depth == 0) {
     ++busy_lanes_;
     state.left = 1;
   }
-  const Costs::Size* size = costs != nullptr ? &costs->holding(rows) : nullptr;
-  state.runs[state.depth++] = {rows, size};
+  const Costs::Size* size = first.costs != nullptr ? &first.costs->holding(rows) : nullptr;
+  state.runs[state.depth++] = {rows, size, first.priority};
   window_ = std::max<Duration>(10ms, from_seconds(size != nullptr ? 4 * size->seconds_with(busy_lanes_) : 0));
 }
 

@@ -80,6 +80,7 @@ class Scheduler {
     std::int64_t rows = 0;
     /// Null where nothing was measured.
     const Costs::Size* size = nullptr;
+    int priority = 0;
   };
   struct Lane {
     std::array<Run, 2> runs;
@@ -100,7 +101,7 @@ class Scheduler {
   [[nodiscard]] std::optional<int> pick_lane(const Job& first, std::int64_t rows, int lanes_allowed, Time now);
   void take(Queue& queue, std::int64_t most_rows, Time now, Batch& batch, Jobs& dropped);
   void drop_first(Queue& queue, Jobs& dropped);
-  void start(int lane, const Costs* costs, std::int64_t rows, Time now);
+  void start(int lane, const Job& first, std::int64_t rows, Time now);
 
   std::map<std::string, Queue> queues_;
   std::vector<Lane> lanes_;

@@ -104,5 +104,22 @@ TEST(CardMemory, WeightsThatDoNotFitAreOutOfMemoryAndLeaveNothing) {
   EXPECT_EQ(held_by(card), 0);
 }
 
+TEST(Memory, ALongQueueTakesLittleOfTheCardAndABurstsStagingGoesBack) {
+  SimulatedCard& card = fresh_card();
+  const Plan plan("affine max=1 width=65536");
+  constexpr std::size_t limit = 16 << 20;
+  const Model model = plan.load(on(card, {.memory_limit = limit}));
+  const Tensor input = ramp({1, 65536});
+  std::vector<Future> futures;
+  {
+    const Shut shut(plan.probe.runs_gate);
+    for (int i = 0; i < 200; ++i) futures.push_back(model.submit(input));
+    EXPECT_LT(card.used(device::Memory::card), 2 * limit);
+    EXPECT_GT(model.stats().staging_bytes, 100 << 20);
+  }
+  for (const Future& future : futures) EXPECT_EQ(future.get()[0].shape(), input.shape());
+  EXPECT_TRUE(eventually([&] { return model.stats().staging_bytes <= 64 << 20; }));
+}
+
 }  // namespace
 }  // namespace treadle::test

@@ -9,7 +9,7 @@ struct OnCard : testing::TestWithParam<Backend> {
   Tensor there(const TensorView& tensor) { return to_card(tensor, card, stream.get()); }
 
   SimulatedCard& card = SimulatedCard::get(0);
-  const device::Handle stream = card.create_stream(false);
+  const device::Handle stream = card.create_stream(0);
   const std::shared_ptr<Gate> gate = std::make_shared<Gate>();
 };
 

@@ -62,8 +62,8 @@ TEST_F(OnnxToPlan, ADamagedEntryIsBuiltAgain) {
 
 TEST_F(OnnxToPlan, ASilentlyWrongBuildIsAnErrorAndIsNotKept) {
   tensorrt.builds_wrongly = true;
-  EXPECT_TRUE(fails<ModelError>([&] { builds_to_load(); },
-                                {"disagrees with ONNX Runtime", "'y'", "2% is allowed", "`verify`"}));
+  EXPECT_TRUE(
+      fails<ModelError>([&] { builds_to_load(); }, {"disagrees with ONNX Runtime", "'y'", "2% of", "`verify`"}));
   tensorrt.builds_wrongly = false;
   EXPECT_EQ(builds_to_load(), 1);
 }

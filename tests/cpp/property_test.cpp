@@ -107,7 +107,7 @@ class RandomCaller {
 
   std::mt19937 random_;
   bool has_card_;
-  device::Handle stream_ = SimulatedCard::get(0).create_stream(false);
+  device::Handle stream_ = SimulatedCard::get(0).create_stream(0);
   std::deque<Pending> pending_;
   std::shared_ptr<std::atomic<int>> callbacks_ = std::make_shared<std::atomic<int>>(0);
   int submitted_ = 0;

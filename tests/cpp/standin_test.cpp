@@ -31,8 +31,8 @@ struct StandinDeathTest : testing::Test {
 
   SimulatedCard& card = SimulatedCard::get(0);
   device::Handle current = card.make_current();
-  const device::Handle stream = card.create_stream(false);
-  const device::Handle other_stream = card.create_stream(false);
+  const device::Handle stream = card.create_stream(0);
+  const device::Handle other_stream = card.create_stream(0);
   device::Handle block = card.allocate(device::Memory::card, 2048);
   char* const memory = static_cast<char*>(block.get());
   const Plan plan{"affine"};

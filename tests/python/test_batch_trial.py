@@ -6,6 +6,7 @@ import pytest
 import treadle
 from support.gate import SPECS, row
 from support.nets import Net, floats
+from support.threads import wait_until
 
 ROWS = {"x": ("float32", (-1, 4))}
 ENTANGLED = {
@@ -14,6 +15,7 @@ ENTANGLED = {
     "the row's position": lambda x: x + np.arange(len(x), dtype=np.float32)[:, None],
     "the batch's size": lambda x: x * len(x),
     "only large neighbours": lambda x: x / max(np.abs(x).max(), np.float32(10)),
+    "a floor far below the loudest row": lambda x: np.maximum(np.abs(x), np.abs(x).max() * np.float32(1e-8)),
     "only large batches": lambda x: x if len(x) <= 8 else -x,
     "chance": lambda x: x + np.random.default_rng().random(x.shape, np.float32),
 }
@@ -69,3 +71,50 @@ def test_with_batching_off_the_function_sees_only_real_requests():
     ) as model:
         list(model.map([row(1), row(2)]))
     assert seen == [[1], [2]]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int64"])
+def test_integers_scaled_by_the_batchs_peak_are_never_batched(dtype):
+    model = treadle.from_function(
+        lambda x: np.float32(x / max(1, x.max())), inputs={"x": (dtype, (-1, 64))}, outputs={"y": ("float32", (-1, 64))}
+    )
+    assert "batching  off" in str(model)
+
+
+def test_a_switch_shares_batches_only_at_values_that_were_tried():
+    largest = {}
+
+    def either(x, mode):
+        if x.min() >= 1000 and x.max() < 2000 and (x % 1 == 0).all():
+            largest[int(mode)] = max(len(x), largest.get(int(mode), 0))
+        return x - x.mean(0) if mode == 0 else mode.astype(np.float32) * x
+
+    with treadle.from_function(either, inputs=SPECS | {"mode": ("int64", ())}, outputs=SPECS) as model:
+
+        def burst(mode):
+            futures = [model.submit(row(1000 + value), mode) for value in range(200)]
+            assert [future.result()[0][0] for future in futures] == [mode * (1000 + value) for value in range(200)]
+            return largest[mode]
+
+        wait_until(lambda: burst(7) > 1)
+        assert max(burst(0) for _ in range(5)) == 1
+
+
+def test_requests_that_the_model_rejects_do_not_use_up_the_retries():
+    def fussy(x):
+        if x.shape[1] != 5:
+            raise ValueError("wrong length")
+        return 2 * x
+
+    series = {"x": ("float32", (-1, -1))}
+    with treadle.from_function(fussy, inputs=series, outputs=series) as model:
+        for _ in range(30):
+            with pytest.raises(treadle.ModelError):
+                model([[1, 2]])
+        wait_until(lambda: model([[1, 2, 3, 4, 5]]) and "rows to be independent" in str(model))
+
+
+def test_one_callers_nan_reaches_no_other():
+    with treadle.from_function(lambda x: np.eye(len(x), dtype=np.float32) @ x, inputs=ROWS, outputs=ROWS) as model:
+        futures = [model.submit(np.full((1, 4), np.nan if value % 2 else value, np.float32)) for value in range(200)]
+        assert [future.result()[0][0, 0] for future in futures[::2]] == list(range(0, 200, 2))

@@ -138,3 +138,12 @@ def test_a_function_that_never_returns_does_not_hold_up_the_exit():
         entered.wait()
     """
     check_ending(None, "sys.exit", script)
+
+
+def test_a_callback_added_before_the_exit_still_runs():
+    script = """
+        specs = {"x": ("float32", (-1,))}
+        model = treadle.from_function(lambda x: time.sleep(0.05) or x, inputs=specs, outputs=specs, batch=False)
+        model.submit([3]).add_done_callback(lambda future: time.sleep(0.05) or print(future.result()[0][0]))
+    """
+    assert check_script(script) == "3.0"

@@ -82,3 +82,9 @@ def test_a_function_that_runs_out_of_memory_says_so():
 def test_badly_declared_tensors_are_refused(specs):
     with pytest.raises(treadle.InvalidInput):
         serve(abs, inputs=specs)
+
+
+def test_a_function_that_calls_its_own_model_fails_and_does_not_hang():
+    model = serve(lambda x: model(x)[0], batch=False)
+    with pytest.raises(treadle.ModelError, match="its own model"):
+        model(row(1))

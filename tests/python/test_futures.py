@@ -139,3 +139,10 @@ def test_every_callback_runs_exactly_once_though_its_future_is_dropped(gated):
         model.submit(row(value)).add_done_callback(lambda future: seen.append(future.result()["y"][0] / 2))
     wait_until(lambda: len(seen) >= 500)
     assert sorted(seen) == list(range(500))
+
+
+def test_a_future_that_the_user_settles_does_not_stop_the_others(gated):
+    gate = gated()
+    gate.block().set_exception(RuntimeError("given up"))
+    gate.open()
+    assert gate.model.submit(row(2)).result(PATIENCE)[0] == [4]

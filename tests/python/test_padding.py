@@ -1,5 +1,6 @@
 """Lengths are padded only on request, and only where a trial shows that to be harmless."""
 
+import numpy as np
 import pytest
 
 import treadle
@@ -37,3 +38,26 @@ def test_padding_that_changes_the_answer_is_refused(backend):
 def test_padding_needs_an_input_with_a_length(backend, net, pad, message):
     with pytest.raises(treadle.InvalidInput, match=message):
         backend.load(net, pad=pad)
+
+
+def padded(function, output_shape):
+    outputs = {"y": ("float32", output_shape)}
+    return treadle.from_function(function, inputs={"x": ("float32", (-1, -1))}, outputs=outputs, pad={"x": 0})
+
+
+@pytest.mark.parametrize("hop", [1, 7, 160, 5000])
+def test_an_output_that_shortens_time_by_any_factor_is_cut_rightly(hop):
+    model = padded(lambda x: x[:, ::hop], (-1, -1))
+    for length in (1, 5, 161, 16000, 17001, 50000, 600000):
+        x = np.arange(length, dtype=np.float32)[None]
+        np.testing.assert_array_equal(model(x)[0], x[:, ::hop])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: np.stack([x.max(1)] * 2, 1), lambda x: np.stack([x[:, 0] + 640, x.mean(1)], 1)],
+    ids=["only below zero", "beside a far larger value"],
+)
+def test_harm_that_is_easy_to_miss_is_refused(function):
+    with pytest.raises(treadle.InvalidInput, match="not harmless"):
+        padded(function, (-1, 2))

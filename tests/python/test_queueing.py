@@ -1,11 +1,13 @@
 """What waits, what runs next, and what is dropped."""
 
 import concurrent.futures
+import threading
 
+import numpy as np
 import pytest
 
 import treadle
-from support.gate import POISON, row
+from support.gate import POISON, SPECS, row
 from support.threads import PATIENCE, at_once, wait_until
 
 
@@ -104,3 +106,33 @@ def test_closing_finishes_what_was_accepted_and_refuses_the_rest(gated):
         assert not closing.done()
         gate.open()
     assert [future.result()["y"] for future in accepted] == [0, 2]
+
+
+def test_a_split_request_that_will_not_wait_takes_one_place():
+    opened = threading.Event()
+
+    def held(x):
+        assert (x != np.float32(1e30)).all() or opened.wait(PATIENCE)
+        return 2 * x
+
+    shapes = {"x": ((1,), (4,))}
+    with treadle.from_function(held, inputs=SPECS, outputs=SPECS, shapes=shapes, max_queue=2) as model:
+        future = model.submit(np.full(40, 1e30, np.float32), wait=False)
+        opened.set()
+        assert future.result()[0].tolist() == [np.float32(2e30)] * 40
+
+
+def test_an_interrupt_inside_a_with_block_drops_what_is_queued(gated):
+    gate = gated()
+    running, queued = gate.block(), gate.model.submit(row(1))
+    queued.add_done_callback(lambda _: gate.open())
+    with pytest.raises(KeyboardInterrupt), gate.model:
+        raise KeyboardInterrupt
+    assert running.result()[0] == [0]
+    assert isinstance(queued.exception(), treadle.Closed)
+
+
+@pytest.mark.parametrize("option", [{"priority": 1.5}, {"timeout": "1"}, {"wait": "no"}])
+def test_a_call_option_of_the_wrong_type_is_named(gated, option):
+    with pytest.raises(treadle.InvalidInput, match=next(iter(option))):
+        gated().model(row(1), **option)

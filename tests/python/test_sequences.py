@@ -81,3 +81,15 @@ def test_silero_rejects_invented_values_and_is_tried_on_real_requests():
         wait_until(lambda: "not yet" not in str(model))
         assert "batching  off" not in str(model)
         at_once(8, stream)
+
+
+@pytest.mark.parametrize("rows", [1, -1])
+def test_a_cache_that_grows_starts_empty(rows):
+    def attend(x, cache):
+        cache = np.concatenate([cache, x], 1)
+        return cache.mean(1), cache
+
+    cache = ("float32", (rows, -1, 2))
+    inputs, outputs = {"x": ("float32", (rows, 1, 2)), "cache": cache}, {"y": ("float32", (rows, 2)), "grown": cache}
+    steps = treadle.from_function(attend, inputs=inputs, outputs=outputs).sequence({"cache": "grown"})
+    assert [steps(np.full((1, 1, 2), value, np.float32))[0][0, 0] for value in (1, 3, 8)] == [1, 2, 4]

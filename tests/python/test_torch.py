@@ -56,3 +56,21 @@ def test_a_module_that_changes_its_input_leaves_the_callers_alone(backend, devic
 def test_a_module_that_fails_on_its_example_is_not_loaded(device, torch):
     with pytest.raises(treadle.ModelError, match="Linear failed on its example"):
         treadle.from_torch(torch.nn.Linear(4, 2), torch.ones(1, 5), device=device)
+
+
+def test_the_user_may_go_on_training_a_module_that_is_served(backend, device, torch):
+    module = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.BatchNorm1d(4)).to(device).eval()
+    x = np.arange(8, dtype=np.float32).reshape(2, 4)
+    with treadle.from_torch(module, torch.rand(2, 4), graphs=False) as model:
+        before = model(x)[0]
+        module.train()
+        np.testing.assert_array_equal(model(x)[0], before)
+    assert module[1].num_batches_tracked == 0
+
+
+def test_the_callers_autocast_does_not_reach_the_model(backend, device, torch):
+    x = np.full((1, 4), 0.1234, np.float32)
+    with treadle.from_torch(torch.nn.Linear(4, 4).to(device), torch.rand(1, 4), max_batch=2) as model:
+        expected = model(x)[0]
+        with torch.autocast(torch.device(device).type):
+            np.testing.assert_array_equal(model(x)[0], expected)

@@ -27,6 +27,8 @@ def install(flavour):
     }
     vars(package).update({member.__name__: member for member in shared + own[flavour]}, __version__=VERSIONS[flavour])
     Runtime.engine_class = {"10": Engine10, "11": Engine11, "rtx": EngineRtx}[flavour]
+    if flavour == "rtx":
+        _standin.play_rtx()
     sys.modules[package.__name__] = package
     os.environ["TREADLE_TENSORRT"] = package.__name__
     return package

@@ -75,6 +75,7 @@ NB_MODULE(_standin, module) {  // NOLINT(performance-unnecessary-value-param): n
   standin::SimulatedCard::install();
   bind_context(module);
   bind_engine(module);
+  module.def("play_rtx", [] { StrictTensorRT::get()->rtx = true; });
   module.def("require", [](bool kept, const std::string& otherwise) { standin::require(kept, otherwise); });
   module.def("plan_of", [](const std::string& description, int minor) {
     return as_bytes(StrictTensorRT::plan_of(description, minor));

@@ -169,7 +169,8 @@ Handle SimulatedCard::allocate(Memory memory, std::size_t bytes) {
           }};
 }
 
-Handle SimulatedCard::create_stream(bool urgent) {
+Handle SimulatedCard::create_stream(int urgency) {
+  const bool urgent = urgency > 0;
   check_health();
   const std::scoped_lock lock(streams_mutex_);
   const auto spare = std::ranges::find(spare_streams_, urgent, &Stream::urgent);
@@ -338,7 +339,7 @@ void SimulatedCard::inject_fault() {
 }
 
 SimulatedCard::Stream& SimulatedCard::stream_of(void* handle) {
-  if (handle == nullptr) std::call_once(legacy_made_, [&] { legacy_stream_ = create_stream(false); });
+  if (handle == nullptr) std::call_once(legacy_made_, [&] { legacy_stream_ = create_stream(0); });
   auto& stream = *static_cast<Stream*>(handle != nullptr ? handle : legacy_stream_.get());
   require(&stream.card == this, "a stream belongs to another card");
   return stream;

@@ -85,7 +85,7 @@ class PlanEngine final : public CardEngine {
   [[nodiscard]] const Facts& facts() const noexcept override { return loaded_.facts; }
   [[nodiscard]] std::unique_ptr<Executor> make_executor() override { return trt::make_executor(loaded_); }
 
-  // Each of TensorRT-RTX's contexts holds its own copy of the weights.
+  // TensorRT-RTX loads the kernels anew for each context, which takes tens of milliseconds.
   [[nodiscard]] bool prefers_shared_contexts() const noexcept override {
     return loaded_.is_rtx && std::ranges::none_of(loaded_.inputs, &TensorInfo::on_host) &&
            std::ranges::none_of(loaded_.outputs, &TensorInfo::on_host);

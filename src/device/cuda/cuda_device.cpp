@@ -73,8 +73,6 @@ class CudaDevice final : public Device {
     driver.check(driver.cuDeviceGet(&device_, ordinal), "finding the card");
     // Never released: the last release would reset the context under every other library in the process.
     driver.check(driver.cuDevicePrimaryCtxRetain(&context_, device_), "starting CUDA");
-    int least_priority = 0;
-    call("reading stream priorities", driver.cuCtxGetStreamPriorityRange, &least_priority, &urgent_priority_);
     CUmodule module = nullptr;
     call("loading Treadle's kernels", driver.cuModuleLoadData, &module, treadle_kernels);
     call("finding a kernel", driver.cuModuleGetFunction, &move_rows_, module, "treadle_move_rows");
@@ -116,10 +114,9 @@ class CudaDevice final : public Device {
     }
   }
 
-  Handle create_stream(bool urgent) override {
-    return (urgent ? urgent_streams_ : streams_).take([&]() -> void* {
-      return new_stream(urgent ? urgent_priority_ : 0);
-    });
+  // The driver clamps a priority to the card's range, in which lower is sooner.
+  Handle create_stream(int urgency) override {
+    return streams_.at(urgency).take([&] { return new_stream(-urgency); });
   }
 
   Handle create_event() override {
@@ -235,13 +232,12 @@ class CudaDevice final : public Device {
   int ordinal_;
   CUdevice device_ = 0;
   CUcontext context_ = nullptr;
-  int urgent_priority_ = 0;
+
   CUfunction fetch_table_ = nullptr;
   CUfunction move_rows_ = nullptr;
   CUfunction copy_strided_ = nullptr;
   CUstream probe_stream_ = nullptr;
-  Spares streams_;
-  Spares urgent_streams_;
+  std::array<Spares, most_urgency + 1> streams_;
   Spares events_;
   Spares sleeping_events_;
 };

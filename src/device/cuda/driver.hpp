@@ -7,7 +7,6 @@ namespace treadle::device {
 // cuda.h renames some calls to their current versions, in these members and in the symbols looked up alike.
 #define TREADLE_DRIVER_CALLS(CALL)  \
   CALL(cuCtxGetCurrent)             \
-  CALL(cuCtxGetStreamPriorityRange) \
   CALL(cuCtxPopCurrent)             \
   CALL(cuCtxPushCurrent)            \
   CALL(cuDeviceGet)                 \

@@ -6,6 +6,7 @@
 #include "core/layout.hpp"
 #include "core/signature.hpp"
 #include "runtime/lifetime.hpp"
+#include "runtime/task_queue.hpp"
 #include "treadle/errors.hpp"
 
 namespace treadle::runtime {
@@ -36,11 +37,11 @@ void Card::set_opener(Opener opener) {
 
 Card::Card(std::unique_ptr<device::Device> device)
     : device_(std::move(device)),
-      pinned_(*device_, device::Memory::pinned),
-      on_card_(*device_, device::Memory::card),
+      pinned_(*device_, device::Memory::pinned, std::bind_front(&Card::tidy_later, this)),
+      on_card_(*device_, device::Memory::card, std::bind_front(&Card::tidy_later, this)),
       dispatcher_([this] { check_health(); }),
-      upload_stream_(device_->create_stream(false)),
-      download_stream_(device_->create_stream(false)) {}
+      upload_stream_(device_->create_stream(0)),
+      download_stream_(device_->create_stream(0)) {}
 
 device::Handle Card::allocate(device::Memory memory, std::size_t bytes) {
   if (any_retired_) collect_retired();
@@ -65,6 +66,36 @@ device::Handle Card::allocate_for_user(std::size_t bytes, void* stream) {
               check_health();
             }
           }};
+}
+
+// Freeing waits for the whole card, so no caller does it. A burst's memory goes back a few seconds after the burst.
+void Card::tidy_later(std::vector<device::Handle> unused) {
+  constexpr std::size_t worth_keeping = std::size_t{64} << 20;
+  const auto unless_exiting = [](const auto& free) {
+    try {
+      const Admission::Ticket using_driver = hold_off_exit();
+      free();
+      return true;
+    } catch (const Closed&) {
+      return false;
+    }
+  };
+  if (!unused.empty()) {
+    chores().post(
+        [unless_exiting, slabs = new std::vector(std::move(unused))] { unless_exiting([&] { delete slabs; }); });
+  }
+  if (staging_bytes() <= worth_keeping || tidying_.exchange(true)) return;
+  chores().post([this, unless_exiting] {
+    const auto tidy = [&] {
+      collect_retired();
+      pinned_.trim_if_oversized();
+      on_card_.trim_if_oversized();
+    };
+    do {
+      std::this_thread::sleep_for(std::chrono::seconds(2));
+    } while (unless_exiting(tidy) && staging_bytes() > worth_keeping);
+    tidying_ = false;
+  });
 }
 
 void Card::trim() {
@@ -93,7 +124,7 @@ Tensor Card::concatenate(std::span<const TensorView> parts, int axis, Place plac
   return explaining_faults([&] {
     device::Handle memory = allocate_for_user(whole.bytes(), place.stream);
     whole.data = memory.get();
-    const device::Handle stream = device_->create_stream(false);
+    const device::Handle stream = device_->create_stream(0);
     std::int64_t start = 0;
     for (const TensorView& part : parts) {
       device_->copy_tensor(axis == no_axis ? whole : slice(whole, axis, start, part.shape[axis]), part, stream.get());

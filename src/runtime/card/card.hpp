@@ -78,11 +78,13 @@ class Card {
  private:
   void retire(Transfer* transfer) noexcept;
   void collect_retired();
+  void tidy_later(std::vector<device::Handle> unused);
 
   std::unique_ptr<device::Device> device_;
   int generation_ = os::fork_generation();
   device::Pool pinned_;
   device::Pool on_card_;
+  std::atomic<bool> tidying_{false};
   Dispatcher dispatcher_;
 
   /// Held over a copy and its event, so that the event stands for that copy and no later one.

@@ -57,8 +57,8 @@ std::size_t largest_row(const CardLane::Stage& stage, const std::vector<TensorVi
 CardLane::CardLane(const CardModel& model)
     : model_(model),
       device_(model.card.device()),
-      usual_stream_(device_.create_stream(false)),
-      stream_(usual_stream_.get()),
+      streams_{device_.create_stream(0)},
+      stream_(streams_[0].get()),
       counters_(model.card.allocate(device::Memory::card, 2 * sizeof(std::uint32_t))),
       ended_(model.card.allocate(device::Memory::pinned, 2 * sizeof(std::uint32_t))),
       input_memory_(model.budget) {
@@ -170,13 +170,18 @@ void CardLane::run_plainly(backend::Context& context, Stage& stage, Requests req
   drain();
 }
 
-void CardLane::begin_batch(const Stage& stage, Requests requests) {
+void CardLane::choose_stream(Requests requests) {
   // Batches in flight together share buffers, so they must share a stream.
-  if (has_ended(started_)) {
-    const bool urgent = std::ranges::any_of(requests, [](const auto& job) { return job->priority > 0; });
-    if (urgent && !urgent_stream_) urgent_stream_ = device_.create_stream(true);
-    stream_ = (urgent ? urgent_stream_ : usual_stream_).get();
-  }
+  if (!has_ended(started_)) return;
+  int urgency = 0;
+  for (const auto& job : requests) urgency = std::clamp(job->priority, urgency, device::most_urgency);
+  device::Handle& wanted = streams_[urgency];
+  if (!wanted) wanted = device_.create_stream(urgency);
+  stream_ = wanted.get();
+}
+
+void CardLane::begin_batch(const Stage& stage, Requests requests) {
+  choose_stream(requests);
   Segment* segment = next_table(stage);
   for (std::size_t i = 0; i < stage.inputs.size(); ++i) {
     if (model_.signature.is_shape_tensor(i)) continue;

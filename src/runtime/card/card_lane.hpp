@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -64,6 +65,7 @@ class CardLane final : public BlockingLane {
  private:
   [[nodiscard]] Stage lay_out_batch(const Request& first, const Batching* batching, std::int64_t size);
   void run_plainly(backend::Context& context, Stage& stage, Requests requests);
+  void choose_stream(Requests requests);
   void begin_batch(const Stage& stage, Requests requests);
   void fill_scatter(const Stage& stage, Requests requests) const;
   void gather(const Stage& stage);
@@ -73,8 +75,8 @@ class CardLane final : public BlockingLane {
 
   CardModel model_;
   device::Device& device_;
-  device::Handle usual_stream_;
-  device::Handle urgent_stream_;
+  /// By urgency, made at first use.
+  std::array<device::Handle, device::most_urgency + 1> streams_;
   void* stream_;
   device::Handle counters_;
   device::Handle ended_;

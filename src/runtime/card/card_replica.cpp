@@ -46,10 +46,7 @@ class CardReplica final : public Replica, Dispatcher::Client {
   void accept(std::unique_ptr<Request>& request, const Order& order) override {
     card_.throw_if_lost();
     card_.explaining_faults([&] {
-      // An urgent request does not queue for a copy engine behind other models' transfers.
-      const Traffic traffic = request->priority > 0 && load() == 1 ? Traffic::none
-                              : load() > 2                         ? Traffic::heavy
-                                                                   : Traffic::light;
+      const Traffic traffic = traffic_for(*request);
       stage_inputs(card_, facts_.signature, order, traffic, *request);
       if (const auto* graphs = static_cast<const Graphs*>(request->prepared)) {
         const auto axes = request->batching != nullptr ? request->batching->output_axes : std::span<const int>();
@@ -149,6 +146,17 @@ class CardReplica final : public Replica, Dispatcher::Client {
 
   std::unique_ptr<CardLane> make_lane() {
     return card_.explaining_faults([&] { return std::make_unique<CardLane>(model_); });
+  }
+
+  [[nodiscard]] Traffic traffic_for(const Request& request) const {
+    // An urgent request does not queue for a copy engine behind other models' transfers.
+    if (request.priority > 0 && load() == 1) return Traffic::none;
+    // What goes by copy engine takes card memory while it is queued, so the back of a long queue does without.
+    constexpr std::size_t most_ahead = std::size_t{256} << 20;
+    const std::size_t bytes =
+        total_bytes(request.inputs) + (request.prepared != nullptr ? request.prepared->result_bytes * request.rows : 0);
+    if (load() * bytes > std::min(most_ahead, budget_.left())) return Traffic::none;
+    return load() > 4 ? Traffic::heavy : Traffic::light;
   }
 
   void enqueue(std::unique_ptr<Request> request) {

@@ -14,6 +14,7 @@ class GraphCapture::Attempt {
       : owner_(owner), rehearsal_(rehearsal), lanes_(lanes) {
     graphs_->key = preparation.key;
     graphs_->outputs = with_rows(views_of(preparation.samples.answer(0)), {}, 1);
+    graphs_->result_bytes = total_bytes(graphs_->outputs);
   }
   Attempt(const Attempt&) = delete;
   Attempt& operator=(const Attempt&) = delete;
@@ -22,10 +23,10 @@ class GraphCapture::Attempt {
   }
 
   /// Where memory runs out, it settles for smaller batches and fewer lanes.
-  const Graphs& calibrate(std::vector<std::int64_t> sizes) {
+  const Graphs& calibrate(std::vector<std::int64_t> sizes, int most_lanes) {
     const auto measured = [&](std::int64_t rows, int lanes) { return measure(rows, lanes); };
     const auto settled = [&](const schedule::Costs::Size& size) { keep_only(size.rows, size.lanes()); };
-    for (auto most = static_cast<int>(lanes_.size());; most = (most + 1) / 2) {
+    for (int most = owner_.all_lanes_ ? static_cast<int>(lanes_.size()) : most_lanes;; most = (most + 1) / 2) {
       try {
         // A few lanes at least, in case other work on the card spoils the measurements.
         graphs_->costs =
@@ -97,7 +98,7 @@ std::unique_ptr<Graphs> GraphCapture::capture(const Preparation& preparation, Ca
     Attempt attempt(*this, preparation, rehearsal, lanes);
     bool right = false;
     try {
-      right = rehearsal.answers_rightly(attempt.calibrate(preparation.sizes), lanes);
+      right = rehearsal.answers_rightly(attempt.calibrate(preparation.sizes, preparation.most_lanes), lanes);
     } catch (const Error&) {
       model_.card.throw_if_lost();
       recheck_earlier();

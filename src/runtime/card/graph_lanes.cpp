@@ -1,6 +1,9 @@
 #include "runtime/card/graph_lanes.hpp"
 
+#include <algorithm>
 #include <thread>
+
+#include "runtime/task_queue.hpp"
 
 namespace treadle::runtime {
 
@@ -114,6 +117,18 @@ void GraphLanes::end(schedule::Batch batch, Time now, const std::exception_ptr& 
   }
   // The card first, and then the callers: waking a batch of them takes far longer than a launch.
   if (!error && batch.jobs.size() > 1) start_next(now);
+  // Helpers wake most of a large batch, so that the dispatcher is soon free for those who are back first.
+  constexpr std::ptrdiff_t least_share = 12;
+  const std::ptrdiff_t share = std::max(least_share, std::ssize(batch.jobs) / 4);
+  while (os::cores() > 4 && std::ssize(batch.jobs) >= 2 * share) {
+    auto jobs = std::make_shared<schedule::Jobs>(std::move_iterator(batch.jobs.end() - share),
+                                                 std::move_iterator(batch.jobs.end()));
+    batch.jobs.erase(batch.jobs.end() - share, batch.jobs.end());
+    helpers().post(
+        [this, jobs, error, visit = std::make_shared<Admission::Ticket>(as_request(jobs->front()).ticket.companion())] {
+          for (auto& job : *jobs) hand_back(std::move(job), error);
+        });
+  }
   for (auto& job : batch.jobs) hand_back(std::move(job), error);
 }
 

@@ -37,8 +37,6 @@ class GraphLanes {
   std::vector<std::unique_ptr<CardLane>>& lend();
   void resume();
 
-  [[nodiscard]] int most_lanes() const noexcept { return static_cast<int>(slots_.size()); }
-
  private:
   struct Flight {
     schedule::Batch batch;

@@ -22,9 +22,10 @@ std::string disagreement(const Tensor& got, const Tensor& expected, double toler
   if (is_floating(got.dtype())) {
     const double error = distance(got, expected);
     const double largest = magnitude(expected);
-    if (error <= tolerance * largest + 1e-6) return "";
-    return fmt::format("is off by {:.3g} where its largest value is {:.3g}, and {:.0f}% is allowed", error, largest,
-                       tolerance * 100);
+    if (error <= 1e-6 || within_rounding(got, expected, tolerance)) return "";
+    return fmt::format(
+        "is off by {:.3g} where its largest value is {:.3g}, and {:.0f}% of an element's scale is allowed", error,
+        largest, tolerance * 100);
   }
   const std::vector<double> left = to_doubles(got);
   const std::vector<double> right = to_doubles(expected);

@@ -5,7 +5,7 @@
 
 namespace treadle::runtime {
 
-/// Throws ModelError unless a new plan answers as ONNX Runtime does: each output to within 2% of its largest value, or
+/// Throws ModelError unless a new plan answers as ONNX Runtime does: each element to within 2% of its scale, or
 /// 5% in half precision; and for integers, which rounding can flip, in all but 5% of the elements.
 void check_plan(const backend::HostEngine& reference, const Subject& plan, const LoadOptions& options);
 

@@ -94,14 +94,12 @@ class Trial {
     if (!rows_match_alone(batching_, samples, views_of(together), rows_)) {
       return refused("a row got another answer in a batch than alone");
     }
-    for (const std::int64_t kept : std::set<std::int64_t>{0, 1, rows_ / 2, rows_ - 1}) {
-      if (!ignores_neighbours(samples, together, kept)) return refused("a row's answer changed with its neighbours");
-    }
+    if (!ignores_neighbours(samples, together)) return refused("a row's answer changed with its neighbours");
     if (const auto output = samples.constant_output()) {
       return {.undecided = true,
               .reason = fmt::format("output '{}' was the same for every row tried", signature.outputs[*output].name)};
     }
-    return {.batching = batching_};
+    return {.batching = batching_, .switches = batching_.switches_in(views_of(row)).value_or("")};
   }
 
  private:
@@ -113,37 +111,60 @@ class Trial {
     return subject_.run(views_of(stack(parts, batching_.input_axes, size)));
   }
 
-  [[nodiscard]] std::vector<Tensor> run_among_others(const Samples& samples, std::int64_t kept, bool wild) const {
-    std::vector<std::vector<Tensor>> others;
-    for (unsigned i = 0; i < 3; ++i) {
-      const Invention invention{static_cast<unsigned>(4 + kept + i), samples.varies_integers(), wild};
-      others.push_back(invent(subject_.signature, pattern_, batching_.input_axes, invention));
-    }
+  [[nodiscard]] std::vector<Tensor> run_among(const std::vector<Tensor>& row, std::int64_t place,
+                                              Invention others) const {
+    std::vector<std::vector<Tensor>> kinds;
+    for (; kinds.size() < 3; ++others.variant)
+      kinds.push_back(invent(subject_.signature, pattern_, batching_.input_axes, others));
     std::vector<std::vector<Tensor>> rows;
-    for (std::int64_t row = 0; row < rows_; ++row) {
-      rows.push_back(row == kept ? samples.request(samples.at_row(row)) : others[row % others.size()]);
-    }
+    for (std::int64_t i = 0; i < rows_; ++i) rows.push_back(i == place ? row : kinds[i % kinds.size()]);
     return run_batch(rows, rows_);
   }
 
-  bool ignores_neighbours(const Samples& samples, const std::vector<Tensor>& together, std::int64_t kept) {
-    std::vector<Tensor> among_others;
-    try {
-      among_others = run_among_others(samples, kept, wild_);
-    } catch (const ModelError&) {
-      if (!std::exchange(wild_, false)) throw;
-      among_others = run_among_others(samples, kept, false);
+  [[nodiscard]] bool same_row(const std::vector<Tensor>& one, const std::vector<Tensor>& other,
+                              std::int64_t place) const {
+    if (!std::ranges::equal(one, other, {}, &Tensor::shape, &Tensor::shape)) return false;
+    return std::ranges::equal(rows_of(views_of(one), batching_.output_axes, place, 1),
+                              rows_of(views_of(other), batching_.output_axes, place, 1), identical);
+  }
+
+  [[nodiscard]] bool ignores_neighbours(const Samples& samples, const std::vector<Tensor>& together) const {
+    const bool integers = samples.varies_integers();
+    const auto stays_among = [&](std::int64_t place, const Invention& others) {
+      return same_row(together, run_among(samples.request(samples.at_row(place)), place, others), place);
+    };
+    for (const std::int64_t place : std::set<std::int64_t>{0, 1, rows_ / 2, rows_ - 1}) {
+      if (!stays_among(place, {static_cast<unsigned>(4 + place), integers})) return false;
     }
-    if (!std::ranges::equal(together, among_others, {}, &Tensor::shape, &Tensor::shape)) return false;
-    return std::ranges::equal(rows_of(views_of(together), batching_.output_axes, kept, 1),
-                              rows_of(views_of(among_others), batching_.output_axes, kept, 1), identical);
+    // The model may reject extremes, which proves nothing against it.
+    const auto unless_rejected = [](const auto& holds) {
+      try {
+        return holds();
+      } catch (const ModelError&) {
+        return true;
+      }
+    };
+    std::vector<Invention> extremes{{4, integers}};
+    // Integers are often indices and rejected, which must not spare the floats their turn.
+    for (const bool with_integers : subject_.on_card ? std::set<bool>() : std::set{false, integers}) {
+      extremes.push_back({4, with_integers, Style::wide});
+      if (!unless_rejected([&] { return stays_among(1, extremes.back()); })) return false;
+    }
+    // A floor or a scale taken from the whole batch shows only in a row far quieter than its neighbours.
+    const Invention quiet{0, integers, Style::quiet};
+    const std::vector<Tensor> row = invent(subject_.signature, pattern_, batching_.input_axes, quiet);
+    return unless_rejected([&] {
+      const std::vector<Tensor> among_its_like = run_among(row, 0, quiet);
+      return std::ranges::all_of(extremes, [&](const Invention& others) {
+        return unless_rejected([&] { return same_row(among_its_like, run_among(row, 0, others), 0); });
+      });
+    });
   }
 
   const Subject& subject_;
   const Pattern& pattern_;
   Batching batching_;
   std::int64_t rows_ = 0;
-  bool wild_ = !subject_.on_card;
 };
 
 }  // namespace

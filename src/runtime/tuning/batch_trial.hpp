@@ -17,6 +17,8 @@ struct Verdict {
   bool undecided = false;
   /// Why there is no batching.
   std::string reason;
+  /// The values of the switches that it passed with.
+  std::string switches;
 };
 
 /// The ways in which the inputs might carry a batch axis, likeliest first.

@@ -8,6 +8,7 @@
 
 #include "core/layout.hpp"
 #include "core/numeric.hpp"
+#include "core/time.hpp"
 #include "runtime/tuning/batch_trial.hpp"
 #include "treadle/errors.hpp"
 
@@ -38,15 +39,14 @@ Tensor filler_of(const TensorSpec& spec, double value) {
   throw InvalidInput(fmt::format("cannot pad input {} with {}", to_text(spec), value));
 }
 
-std::vector<std::int64_t> buckets_between(std::int64_t shortest, std::int64_t longest) {
-  std::set<std::int64_t> buckets;
-  if (longest == unbounded) {
-    // No graphs are made for these, so they can be many, and waste little.
-    for (std::int64_t power = 8; power <= std::int64_t{1} << 24; power *= 2) buckets.insert({power, power * 3 / 2});
+std::vector<std::int64_t> buckets_up_to(std::int64_t longest, bool few) {
+  std::set<std::int64_t> buckets{longest};
+  if (few) {
+    for (const std::int64_t eighths : {1, 2, 4, 6}) buckets.insert((longest * eighths + 7) / 8);
   } else {
-    for (const std::int64_t eighths : {1, 2, 4, 6, 8}) buckets.insert((longest * eighths + 7) / 8);
+    for (std::int64_t power = 8; power < longest; power *= 2) buckets.insert({power, std::min(longest, power * 3 / 2)});
   }
-  return {buckets.lower_bound(shortest), buckets.end()};
+  return {buckets.begin(), buckets.end()};
 }
 
 /// One thread.
@@ -70,13 +70,21 @@ class PaddingTrial {
       longest = std::max(longest, profile.shapes[lead.position].max[lead.axis]);
     }
     padding_.shortest = std::max<std::int64_t>(1, shortest);
-    padding_.buckets = buckets_between(padding_.shortest, longest);
-    base_ = longest == unbounded ? std::max(padding_.shortest, pattern[lead.position].shape[lead.axis])
-                                 : std::max(padding_.shortest, longest / 8);
-    longest_ = longest == unbounded ? 4 * base_ : longest;
+    is_bounded_ = longest != unbounded;
+    base_ = std::max(padding_.shortest, is_bounded_ ? longest / 8 : pattern[lead.position].shape[lead.axis]);
+    longest_ = is_bounded_ ? longest : base_;
   }
 
+  // Only lengths that the trial has reached are ever padded.
   Padding run() {
+    std::ignore = shapes_at(base_);
+    while (padding_.shortest < base_ && !takes(padding_.shortest))
+      padding_.shortest = std::min(base_, 2 * padding_.shortest);
+    if (!is_bounded_) reach_further();
+    // A model with no limit has no graphs to make, so its buckets can be many, and waste little.
+    padding_.buckets = buckets_up_to(longest_, is_bounded_);
+    std::erase_if(padding_.buckets, [&](std::int64_t bucket) { return bucket < padding_.shortest; });
+
     const std::vector<Shape> at_base = shapes_at(base_);
     for (std::size_t output = 0; output < at_base.size(); ++output) {
       for (int axis = 0; std::cmp_less(axis, at_base[output].size()); ++axis) {
@@ -84,25 +92,54 @@ class PaddingTrial {
       }
     }
     unsigned variant = 0;
-    for (const std::int64_t length : std::set{base_, base_ + 1, base_ + (longest_ - base_) / 3, longest_ - 1}) {
-      if (length < padding_.shortest || length > longest_) continue;
-      const std::vector<Tensor> request = request_at(length, variant++);
-      const std::vector<Tensor> expected = subject_.run(views_of(request));
-      for (const std::int64_t bucket : std::set{padding_.bucket_for(length), longest_})
-        check(request, expected, length, bucket);
+    for (const std::int64_t length :
+         std::set{padding_.shortest, base_, base_ + 1, base_ + (longest_ - base_) / 3, longest_ - 1}) {
+      if (length >= padding_.shortest && length <= longest_) check_length(length, {variant++, false});
     }
+    // Padding with zeros changes a maximum only where all else is below zero.
+    if (takes(base_, Style::negative)) check_length(base_, {0, false, Style::negative});
     return padding_;
   }
 
  private:
-  [[nodiscard]] std::vector<Tensor> request_at(std::int64_t length, unsigned variant) const {
-    return invent(subject_.signature, pattern_at_length(padding_, pattern_, length), {}, {variant, false});
+  [[nodiscard]] std::vector<Tensor> request_at(std::int64_t length, const Invention& invention = {0, false}) const {
+    return invent(subject_.signature, pattern_at_length(padding_, pattern_, length), {}, invention);
+  }
+
+  [[nodiscard]] bool takes(std::int64_t length, Style style = Style::mild) const {
+    try {
+      subject_.run(views_of(request_at(length, {0, false, style})));
+      return true;
+    } catch (const ModelError&) {
+      return false;
+    } catch (const InvalidInput&) {
+      return false;
+    }
+  }
+
+  // Doubles the longest length while the model takes it, and is quick about it or has not gone far.
+  void reach_further() {
+    constexpr std::int64_t far_enough = 1 << 19;
+    for (Duration last{}; longest_ < 4 * base_ || (longest_ < far_enough && last < std::chrono::milliseconds(25));
+         longest_ *= 2) {
+      const Time start = Clock::now();
+      if (!takes(2 * longest_)) return;
+      last = Clock::now() - start;
+    }
+  }
+
+  void check_length(std::int64_t length, const Invention& invention) const {
+    const std::vector<Tensor> request = request_at(length, invention);
+    const std::vector<Tensor> expected = subject_.run(views_of(request));
+    const std::int64_t far_bucket = padding_.bucket_for(std::min(longest_, 8 * std::max(base_, length)));
+    for (const std::int64_t bucket : std::set{padding_.bucket_for(length), far_bucket})
+      check(request, expected, length, bucket);
   }
 
   const std::vector<Shape>& shapes_at(std::int64_t length) {
     auto& shapes = shapes_[length];
     if (shapes.empty()) {
-      for (const Tensor& output : subject_.run(views_of(request_at(length, 0)))) shapes.push_back(output.shape());
+      for (const Tensor& output : subject_.run(views_of(request_at(length)))) shapes.push_back(output.shape());
     }
     return shapes;
   }
@@ -146,12 +183,11 @@ class PaddingTrial {
     const std::vector<Tensor> outputs = subject_.run(views_of(padded));
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const Tensor cut = Tensor::copy_of(padding_.cut(i, outputs[i], length));
-      const double error = distance(cut, expected[i]);
-      const double largest = magnitude(expected[i]);
-      if (error <= subject_.tolerance(cut.dtype()) * largest) continue;
+      if (within_rounding(cut, expected[i], subject_.tolerance(cut.dtype()))) continue;
       const std::string change =
           cut.shape() == expected[i].shape()
-              ? fmt::format("by {:.3g}, where its largest value is {:.3g}", error, largest)
+              ? fmt::format("by {:.3g}, where its largest value is {:.3g}", distance(cut, expected[i]),
+                            magnitude(expected[i]))
               : fmt::format("from shape {} to {}", to_text(expected[i].shape()), to_text(cut.shape()));
       throw InvalidInput(fmt::format(
           "padding is not harmless for this model: padding a length of {} to {} changed output '{}' {}; pad its mask "
@@ -163,7 +199,8 @@ class PaddingTrial {
   const Subject& subject_;
   const Pattern& pattern_;
   Padding padding_;
-  /// The lengths that the trial stays between.
+  bool is_bounded_ = false;
+  /// The lengths between which the outputs' extents are worked out.
   std::int64_t base_ = 0;
   std::int64_t longest_ = 0;
   std::map<std::int64_t, std::vector<Shape>> shapes_;

@@ -31,6 +31,8 @@ Guess guess_for(const Signature& signature, const Profile& profile, const LoadOp
       } else if (shape[axis] == -1 || !has_preference) {
         shape[axis] = std::clamp(guessed_extent, range.min[axis], range.max[axis]);
         guess.likely = false;
+      } else {
+        guess.has_rivals = true;
       }
     }
     guess.pattern.push_back({.dtype = signature.inputs[i].dtype, .shape = std::move(shape)});

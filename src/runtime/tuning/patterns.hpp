@@ -11,6 +11,8 @@ struct Guess {
   Pattern pattern;
   /// The model or the user named this shape, so requests are likely to have it.
   bool likely = false;
+  /// Its profile allows other shapes too, besides other numbers of rows.
+  bool has_rivals = false;
 };
 
 /// The user's example; or else each profile's preferred shape, with as few rows as it takes. Never empty.

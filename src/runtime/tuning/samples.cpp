@@ -17,27 +17,47 @@ namespace {
 
 constexpr std::size_t sample_count = 4;
 
-Tensor vary(const TensorView& pattern, std::size_t input, const Invention& invention) {
+// `draw` is uniform in [0, 1), as in the next.
+double vary_float(double value, double draw, DType dtype, const Invention& invention) {
+  const double scale = std::array{1.0, 0.5, 0.1, 0.75}[invention.variant % 4];
+  const double mild = (value == 0 || !std::isfinite(value) ? draw : value * (1 - draw / 2)) * scale;
+  switch (invention.style) {
+    case Style::mild:
+      return mild;
+    case Style::quiet:
+      return mild * (size_of(dtype) < 4 ? 1e-4 : 1e-9);
+    case Style::negative:
+      return -std::abs(mild);
+    case Style::wide:
+      break;
+  }
+  return (2 * draw - 1) * std::array{1e3, 1e-3, 30.0}[invention.variant % 3];
+}
+
+double vary_integer(double value, double draw, DType dtype, const Invention& invention) {
+  if (invention.style == Style::quiet) return 0;
+  if (dtype != DType::boolean && invention.style == Style::wide) return std::floor(100 * draw);
+
+  if (value != 0 && draw < 0.5) return value;
+  const double share_of_ones = std::array{0.8, 0.5, 0.2, 0.65}[invention.variant % 4];
+  return std::fmod(2 * draw, 1) < share_of_ones ? 1 : 0;
+}
+
+Tensor vary(const TensorView& pattern, std::size_t input, Invention invention) {
   const bool has_values = pattern.data != nullptr;
   const bool floating = is_floating(pattern.dtype);
   if (has_values && !floating && !invention.vary_integers) return Tensor::copy_of(pattern);
+  if (!floating && !invention.vary_integers) invention.style = Style::mild;
   std::vector<double> values = has_values ? to_doubles(Tensor::copy_of(pattern)) : std::vector<double>(pattern.size());
-  std::mt19937 random(invention.variant * 1000 + input);
-  const auto uniform = [&] { return random() * 0x1p-32; };
-  const double scale = std::array{1.0, 0.5, 0.1, 0.75}[invention.variant % 4];
-  const double wild_scale = std::array{1e3, 1e-3, 30.0}[invention.variant % 3];
-  const double share_of_ones = std::array{0.8, 0.5, 0.2, 0.65}[invention.variant % 4];
+  std::mt19937 random(std::size_t{invention.variant} * 1000 + input);
   for (double& value : values) {
-    if (!floating) {
-      if (value == 0 || uniform() < 0.5) value = uniform() < share_of_ones ? 1 : 0;
-    } else if (invention.wild) {
-      value = (2 * uniform() - 1) * wild_scale;
-    } else {
-      value = (value == 0 || !std::isfinite(value) ? uniform() : value * (1 - uniform() / 2)) * scale;
-    }
+    value = (floating ? vary_float : vary_integer)(value, static_cast<double>(random()) * 0x1p-32, pattern.dtype,
+                                                   invention);
   }
   // Rows of a single integer must differ too, and a mask should not be all zeros.
-  if (!floating && !values.empty()) values.front() = values.size() == 1 ? invention.variant % 2 : 1;
+  if (!floating && !values.empty() && (invention.style == Style::mild || invention.style == Style::negative)) {
+    values.front() = values.size() == 1 ? invention.variant % 2 : 1;
+  }
   return from_doubles(values, pattern.dtype, pattern.shape);
 }
 

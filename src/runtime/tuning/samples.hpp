@@ -28,18 +28,28 @@ struct Subject {
   [[nodiscard]] double tolerance(DType dtype) const noexcept;
 };
 
+/// What invented values are like. None is huge or not a number: as a box or a size, that can hang or crash a back end.
+enum class Style {
+  /// Floats nearer zero than the pattern's, or else below 1; integers no larger than the pattern's, or 0 and 1.
+  mild,
+  /// Floats next to nothing, and zeros.
+  quiet,
+  /// Mild, with the floats' signs turned.
+  negative,
+  /// Signed floats from tiny to large, and integers up to 100. Only for the host, where a bad index is no fault.
+  wide,
+};
+
 /// How invented values depart from a pattern's.
 struct Invention {
   /// Each gives other values, of another magnitude.
   unsigned variant = 0;
   /// Otherwise the pattern's own integers are kept, for a model that rejects 0 and 1.
   bool vary_integers = true;
-  /// Signed floats from tiny to huge. Only for the host, where a bad index is an error and no fault.
-  bool wild = false;
+  Style style = Style::mild;
 };
 
-/// A request like `pattern` that cannot fault a card: floats are nearer zero than the pattern's or else below 1, and
-/// integers are the pattern's, 0 or 1. With `axes` it has one row, and inputs without an axis never vary.
+/// A request like `pattern`. With `axes` it has one row, and inputs without an axis never vary.
 [[nodiscard]] std::vector<Tensor> invent(const Signature& signature, const Pattern& pattern, std::span<const int> axes,
                                          const Invention& invention);
 

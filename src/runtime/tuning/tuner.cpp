@@ -14,7 +14,7 @@
 namespace treadle::runtime {
 namespace {
 
-constexpr int most_retries = 5;
+constexpr int most_retries = 8;
 constexpr std::size_t most_shapes = 64;
 
 // Close enough together that little of a batch is left empty; `coarse` where many shapes multiply the graphs.
@@ -62,9 +62,11 @@ void Tuner::start() {
           {pattern_at_length(padding, pattern, padding.bucket_for(padding.length_of(pattern).value_or(1))), true});
     }
   }
-  decide(guesses.front().pattern, guesses.front().likely, guesses.size() > 1);
+  Share share = guesses.size() > 1 ? Share::some : Share::all;
+  if (options_.pad.empty() && options_.example.empty() && guesses.front().has_rivals) share = Share::perhaps;
+  decide(guesses.front().pattern, guesses.front().likely, share);
   for (const Guess& guess : std::span(guesses).subspan(1)) {
-    if (guess.likely && replicas_.front()->card() != nullptr) try_prepare(guess.pattern, true, true);
+    if (guess.likely && replicas_.front()->card() != nullptr) try_prepare(guess.pattern, true, share);
   }
   settle();
 }
@@ -80,9 +82,9 @@ void Tuner::warm_up(const std::vector<Shape>& shapes) {
   }
   if (keys_tried_.size() >= most_shapes)
     throw InvalidInput(fmt::format("at most {} shapes can be prepared for one model", most_shapes));
-  if (tactics().undecided) decide(pattern, false, false);
+  if (tactics().undecided) decide(pattern, false, Share::all);
   try {
-    prepare(pattern, true, !keys_tried_.empty());
+    prepare(pattern, true, keys_tried_.empty() ? Share::all : Share::some);
   } catch (...) {
     settle();
     throw;
@@ -94,7 +96,15 @@ void Tuner::retry(const Pattern& request) noexcept {
   try {
     const std::scoped_lock lock(mutex_);
     ++retries_;
-    if (tactics().undecided) decide(request, false, false);
+    if (tactics().undecided) {
+      decide(request, false, Share::all);
+    } else if (tactics().batching) {
+      const Verdict verdict = try_batching(subject(*replicas_.front()), request);
+      Tactics widened = tactics();
+      widened.switches.push_back(verdict.switches);
+      if (verdict.batching == widened.batching) publish(std::move(widened));
+    }
+    if (retries_ == most_retries) return;
   } catch (...) {
     return;  // The model is closing or its card is lost, which its callers hear of themselves. No more are tried.
   }
@@ -115,7 +125,9 @@ std::string Tuner::describe() const {
   if (now.padding) {
     const auto shown = std::span(now.padding->buckets).first(std::min<std::size_t>(8, now.padding->buckets.size()));
     text += fmt::format("\n  padding   to {}{}, which a trial showed to be harmless", fmt::join(shown, ", "),
-                        shown.size() < now.padding->buckets.size() ? " and so on" : "");
+                        shown.size() < now.padding->buckets.size()
+                            ? fmt::format(" and so on up to {}", now.padding->buckets.back())
+                            : "");
   }
   if (!now.trouble.empty())
     text += "\n  note      a trial run failed, so its shape is not prepared: " + first_line(now.trouble);
@@ -127,19 +139,20 @@ const Tactics& Tuner::publish(Tactics tactics) {
   return history_.back();
 }
 
-void Tuner::decide(const Pattern& pattern, bool capture, bool one_of_many) {
+void Tuner::decide(const Pattern& pattern, bool capture, Share share) {
   if (options_.batch) {
     report("checking whether requests can share a batch");
     Verdict verdict = try_batching(subject(*replicas_.front()), pattern);
     publish({.batching = std::move(verdict.batching),
              .undecided = verdict.undecided && retries_ < most_retries,
              .reason = std::move(verdict.reason),
-             .padding = tactics().padding});
+             .padding = tactics().padding,
+             .switches = {std::move(verdict.switches)}});
   }
-  try_prepare(pattern, capture, one_of_many);
+  try_prepare(pattern, capture, share);
 }
 
-void Tuner::prepare(const Pattern& pattern, bool capture, bool one_of_many) {
+void Tuner::prepare(const Pattern& pattern, bool capture, Share share) {
   for (const auto& replica : replicas_) {
     const bool on_card = replica->card() != nullptr;
     const Tactics* known = &tactics();
@@ -157,7 +170,9 @@ void Tuner::prepare(const Pattern& pattern, bool capture, bool one_of_many) {
     Preparation preparation{
         shape_key(signature_, views_of(samples->request(0)), batching), *samples, batching, {1}, tested.run};
     if (batching != nullptr)
-      preparation.sizes = batch_sizes(signature_, *batching, *samples, *largest, one_of_many || !on_card);
+      preparation.sizes = batch_sizes(signature_, *batching, *samples, *largest, share != Share::all || !on_card);
+
+    preparation.most_lanes = share == Share::all ? 16 : share == Share::some ? 8 : 4;
 
     bool merge = true;
     if (replica->find_prepared(preparation.key) == nullptr && (capture || !on_card)) {
@@ -176,14 +191,14 @@ void Tuner::prepare(const Pattern& pattern, bool capture, bool one_of_many) {
 }
 
 // A model that rejects invented values, or has no room for this shape, may still serve real requests.
-void Tuner::try_prepare(const Pattern& pattern, bool capture, bool one_of_many) {
+void Tuner::try_prepare(const Pattern& pattern, bool capture, Share share) {
   const auto note = [&](const Error& error) {
     Tactics troubled = tactics();
     troubled.trouble = error.what();
     publish(std::move(troubled));
   };
   try {
-    prepare(pattern, capture, one_of_many);
+    prepare(pattern, capture, share);
   } catch (const ModelError& error) {
     note(error);
   } catch (const InvalidInput& error) {

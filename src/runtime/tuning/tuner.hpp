@@ -29,18 +29,22 @@ class Tuner {
   void start();
   void warm_up(const std::vector<Shape>& shapes);
 
-  /// True for one caller at a time while the tactics are undecided, who must then call `retry`.
-  [[nodiscard]] bool claim_retry() noexcept { return tactics().undecided && !retrying_.exchange(true); }
+  /// True for one caller at a time, while retries are left, who must then call `retry` or `forgo_retry`.
+  [[nodiscard]] bool claim_retry() noexcept { return !retrying_.exchange(true); }
+  void forgo_retry() noexcept { retrying_ = false; }
   /// Tries batching on a real request. Captures nothing, as the user's other threads may be using the card.
   void retry(const Pattern& request) noexcept;
 
   [[nodiscard]] std::string describe() const;
 
  private:
+  /// How much of the model's traffic a shape is likely to be, and so how many graphs it is worth.
+  enum class Share { all, some, perhaps };
+
   const Tactics& publish(Tactics tactics);
-  void decide(const Pattern& pattern, bool capture, bool one_of_many);
-  void prepare(const Pattern& pattern, bool capture, bool one_of_many);
-  void try_prepare(const Pattern& pattern, bool capture, bool one_of_many);
+  void decide(const Pattern& pattern, bool capture, Share share);
+  void prepare(const Pattern& pattern, bool capture, Share share);
+  void try_prepare(const Pattern& pattern, bool capture, Share share);
   void settle();
   void report(std::string_view step) const;
 

@@ -18,7 +18,7 @@ struct FirstCard : testing::Test {
     } catch (const ModelError& error) {
       GTEST_SKIP() << error.what();
     }
-    stream = card->create_stream(false);
+    stream = card->create_stream(0);
   }
 
   /// Pinned memory holding `bytes`, or card memory that will once the stream gets there.
