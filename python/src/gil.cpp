@@ -54,13 +54,15 @@ class Turnstile {
   static constexpr Duration longest_turn = std::chrono::microseconds(25);
   static constexpr Duration patience = std::chrono::microseconds(200);
 
-  std::atomic<Time> taken_{};
+  std::atomic<Time> taken_{Time()};
   std::atomic<int> waiting_{0};
-} turnstile;
+};
+
+constinit Turnstile turnstile;
 
 [[noreturn]] void throw_interrupt(nb::python_error& error) {
   delete std::exchange(pending_interrupt, new nb::python_error(std::move(error)));
-  throw Interrupt();
+  throw Interrupt();  // NOLINT(bugprone-std-exception-baseclass): see its comment
 }
 
 }  // namespace

@@ -53,7 +53,7 @@ bool has_nvidia_card() {
 }
 
 fs::path user_cache_folder() {
-  if (const auto cache = environment("XDG_CACHE_HOME"); !cache.empty()) return cache;
+  if (auto cache = environment("XDG_CACHE_HOME"); !cache.empty()) return cache;
   if (const auto home = environment("HOME"); !home.empty()) return fs::path(home) / ".cache";
   return {};
 }

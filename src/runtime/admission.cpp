@@ -59,8 +59,10 @@ Admission::Ticket Admission::enter(std::size_t bytes, const CallOptions& options
     {
       std::unique_lock lock(mutex_);
       ++waiting_;
-      room_.wait_until(lock, std::min(deadline, Clock::now() + interrupt_interval),
-                       [&] { return closed_ || (placed = try_place(weight, options.priority)); });
+      room_.wait_until(lock, std::min(deadline, Clock::now() + interrupt_interval), [&] {
+        placed = !closed_ && try_place(weight, options.priority);
+        return placed || closed_;
+      });
       --waiting_;
     }
     if (placed) break;

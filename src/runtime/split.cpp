@@ -49,6 +49,7 @@ struct Join {
       std::vector<Tensor> joined;
       for (std::size_t output = 0; output < specs->size(); ++output) {
         std::vector<TensorView> parts;
+        parts.reserve(outputs.size());
         for (const auto& part : outputs) parts.push_back(part[output]);
         joined.push_back(concatenate(parts, batching.output_axes[output]));
       }

@@ -15,6 +15,12 @@ double rate_between(const Costs::Size& size, double going) {
   return going == below ? size.rate(below) : std::lerp(size.rate(below), size.rate(below + 1), going - below);
 }
 
+// Lanes drift into step and end together. Those that then find no group waiting run dry, or start on part of one.
+double steadiness_of(std::int64_t groups, int lanes) {
+  if (groups <= lanes) return 1 - 0.24 / lanes;
+  return groups < std::int64_t{2} * lanes ? 0.96 : 1;
+}
+
 int next_lane_count(int lanes) { return lanes < 4 ? lanes + 1 : lanes < 8 ? lanes + 2 : lanes + 4; }
 
 // Whether a larger size is as fast with no more rows in flight. On one lane it does not count: see `choose`.
@@ -58,8 +64,7 @@ Costs::Choice Costs::choose(std::int64_t demand) const noexcept {
       const double seconds = size.seconds_with(lanes);
       const double going =
           std::min<double>(lanes, static_cast<double>(groups) * seconds / (seconds + turnaround_seconds(rows)));
-      // With no group to spare, lanes drift into step, run dry together and start on batches that are not full.
-      const double steadiness = rows > 1 && groups <= lanes ? 1 - 0.24 / lanes : 1;
+      const double steadiness = rows > 1 ? steadiness_of(groups, lanes) : 1;
       const double rate =
           steadiness * rate_between(size, going) * static_cast<double>(rows) / static_cast<double>(size.rows);
       if (rate > best_rate) {

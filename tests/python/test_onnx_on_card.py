@@ -6,7 +6,7 @@ import treadle
 from support import files
 from support.backends import TENSORRT
 from support.nets import AFFINE, ANY_LENGTH, DECONVOLUTION_3D, THREE_IN_NINE_OUT
-from support.samples import assert_close, reference
+from support.samples import assert_close, photographs, reference, sample
 
 pytestmark = pytest.mark.backends(*TENSORRT)
 
@@ -48,14 +48,17 @@ def test_by_default_onnx_goes_to_the_card_or_says_why_not(backend):
 
 
 @pytest.mark.backends("tensorrt-bindings")
-def test_a_build_that_is_silently_wrong_becomes_an_error(backend, tmp_path):
-    onnx = files.onnx_file(DECONVOLUTION_3D)
-    x = DECONVOLUTION_3D.request()["x"] / 100
-    unchecked = backend.load_file(onnx, verify=False, cache=tmp_path, graphs=False)(x)
-    try:
-        assert_close(unchecked, reference(onnx)(x), 0.02)
-    except AssertionError:
-        with pytest.raises(treadle.ModelError, match=r"disagrees with ONNX Runtime: output 'y'.*% is allowed"):
-            backend.load_file(onnx, cache=tmp_path)
+@pytest.mark.parametrize("name", ["3-D deconvolution", "YOLOX"])
+def test_a_build_is_either_right_or_an_error(backend, tmp_path, name):
+    """TensorRT-RTX 1.4 has been seen to get both wrong on an H100, and to say nothing."""
+    if name == "YOLOX":
+        onnx, x = sample("models/yolox-nano.onnx"), photographs(416, 416)[0]
     else:
-        pytest.skip("this TensorRT builds 3-D deconvolution correctly on this card")
+        onnx, x = files.onnx_file(DECONVOLUTION_3D), DECONVOLUTION_3D.request()["x"] / 100
+    try:
+        model = backend.load_file(onnx, cache=tmp_path, lanes=1)
+    except treadle.ModelError as error:
+        print(name, error)
+        assert "disagrees with ONNX Runtime" in str(error)
+    else:
+        assert_close(model(x), reference(onnx)(x), 0.02)

@@ -85,8 +85,8 @@ class PlanEngine final : public CardEngine {
   [[nodiscard]] const Facts& facts() const noexcept override { return loaded_.facts; }
   [[nodiscard]] std::unique_ptr<Executor> make_executor() override { return trt::make_executor(loaded_); }
 
-  // TensorRT-RTX loads the kernels anew for each context, which takes tens of milliseconds.
-  [[nodiscard]] bool prefers_shared_contexts() const noexcept override {
+  // A graph of a model with shape tensors refers to host memory that the next shape replaces.
+  [[nodiscard]] bool compiles_for_each_shape() const noexcept override {
     return loaded_.is_rtx && std::ranges::none_of(loaded_.inputs, &TensorInfo::on_host) &&
            std::ranges::none_of(loaded_.outputs, &TensorInfo::on_host);
   }
@@ -94,7 +94,10 @@ class PlanEngine final : public CardEngine {
   void settle() override {
     const auto lock = loaded_.lock_kernels();
     const std::string kernels = loaded_.engine->save_kernels();
-    if (kernels.size() > kernel_bytes_.exchange(kernels.size())) cache_.store("kernels", kernels_key_, kernels);
+    // They grow with every shape ever seen, and each load reads them all.
+    constexpr std::size_t most_bytes = std::size_t{256} << 20;
+    if (kernels.size() > kernel_bytes_.exchange(kernels.size()) && kernels.size() < most_bytes)
+      cache_.store("kernels", kernels_key_, kernels);
   }
 
  private:

@@ -144,8 +144,10 @@ class LaneContext final : public backend::Context {
     // A context for each profile, as switching one is slow and has given wrong answers.
     const std::size_t profile = plan_.facts.signature.profile_for(inputs).value();
     auto& context = by_profile_[profile];
-    const auto lock = specialised_ || !context ? plan_.lock_kernels() : std::unique_lock<std::mutex>();
-    if (!context) context = std::make_unique<ProfileContext>(plan_, static_cast<int>(profile), specialised_, stream);
+    if (!context) {
+      const auto lock = plan_.lock_kernels();
+      context = std::make_unique<ProfileContext>(plan_, static_cast<int>(profile), specialised_, stream);
+    }
     const device::Handle& memory = memory_.at_least(context->set_inputs(inputs));
     if (capturing) captured_memory_.insert(memory);
     context->set_memory(static_cast<std::byte*>(memory.get()));

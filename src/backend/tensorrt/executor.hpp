@@ -19,7 +19,8 @@ struct LoadedPlan {
   Facts facts;
   bool is_rtx = false;
 
-  /// TensorRT-RTX's cache of kernels is not said to be thread safe before version 1.8.
+  /// For making a context and for saving: TensorRT-RTX's cache of kernels is not said to be thread safe before
+  /// version 1.8.
   [[nodiscard]] std::unique_lock<std::mutex> lock_kernels() const {
     return is_rtx ? std::unique_lock(kernels_mutex) : std::unique_lock<std::mutex>();
   }

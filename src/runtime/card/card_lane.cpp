@@ -6,6 +6,7 @@
 
 #include "core/layout.hpp"
 #include "runtime/card/staging.hpp"
+#include "runtime/routing.hpp"
 #include "treadle/errors.hpp"
 
 namespace treadle::runtime {
@@ -71,7 +72,7 @@ CardLane::CardLane(const CardModel& model)
 
 CardLane::~CardLane() {
   const device::Handle current = device_.make_current();
-  general_context_.reset();
+  contexts_ = {};
   executor_.reset();
 }
 
@@ -86,8 +87,12 @@ void CardLane::run(Requests requests) {
         first.batching != nullptr ? first.batching->size_for(model_.signature, first.inputs, rows) : 1;
     const bool as_it_is = requests.size() == 1 && size == rows;
     Stage stage = lay_out_batch(first, as_it_is ? nullptr : first.batching, as_it_is ? 1 : size);
-    if (!general_context_) general_context_ = executor_->make_context(false);
-    run_plainly(*general_context_, stage, requests);
+    // A trial compares runs bit for bit, so its kernels must not change under it.
+    const bool frequent = model_.engine.compiles_for_each_shape() && first.completion->counters() != nullptr &&
+                          model_.frequent.count(shape_key(model_.signature, stage.inputs, nullptr));
+    std::unique_ptr<backend::Context>& context = contexts_[frequent ? 1 : 0];
+    if (!context) context = executor_->make_context(frequent);
+    run_plainly(*context, stage, requests);
   });
 }
 

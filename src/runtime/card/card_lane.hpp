@@ -7,16 +7,18 @@
 
 #include "backend/engine.hpp"
 #include "runtime/card/card.hpp"
+#include "runtime/card/frequent_shapes.hpp"
 #include "runtime/lane_pool.hpp"
 
 namespace treadle::runtime {
 
-/// A model on a card, as its lanes see it. Constant, and safe from any thread.
+/// A model on a card, as its lanes see it. Safe from any thread.
 struct CardModel {
   Card& card;
   backend::CardEngine& engine;
   device::Budget& budget;
   const Signature& signature;
+  FrequentShapes& frequent;
 };
 
 /// One stream of batches on the card: gather the rows, run the model, scatter the results. It has one set of buffers
@@ -83,7 +85,8 @@ class CardLane final : public BlockingLane {
   std::uint32_t started_ = 0;
   device::GrowingBuffer input_memory_;
   std::unique_ptr<backend::Executor> executor_;
-  std::unique_ptr<backend::Context> general_context_;
+  /// For plain runs: of any shape, and of frequent ones.
+  std::array<std::unique_ptr<backend::Context>, 2> contexts_;
 };
 
 }  // namespace treadle::runtime

@@ -13,7 +13,7 @@ class GraphCapture {
  public:
   /// With `all_lanes`, the smallest size gets every lane whether that pays or not.
   GraphCapture(const CardModel& model, bool all_lanes)
-      : model_(model), all_lanes_(all_lanes), share_contexts_(model.engine.prefers_shared_contexts()) {}
+      : model_(model), all_lanes_(all_lanes), share_contexts_(model.engine.compiles_for_each_shape()) {}
 
   /// Captures one shape on as many lanes as pay, making lanes as needed, and checks the graphs.
   /// Throws ModelError, with the reason, where the model cannot be captured or its graphs answer wrongly.

@@ -117,6 +117,7 @@ class Trial {
     for (; kinds.size() < 3; ++others.variant)
       kinds.push_back(invent(subject_.signature, pattern_, batching_.input_axes, others));
     std::vector<std::vector<Tensor>> rows;
+    rows.reserve(rows_);
     for (std::int64_t i = 0; i < rows_; ++i) rows.push_back(i == place ? row : kinds[i % kinds.size()]);
     return run_batch(rows, rows_);
   }

@@ -178,6 +178,7 @@ class PaddingTrial {
              std::int64_t bucket) const {
     const std::vector<TensorView> shapes = padding_.at_length(views_of(request), bucket);
     std::vector<Tensor> padded;
+    padded.reserve(request.size());
     for (std::size_t i = 0; i < request.size(); ++i)
       padded.push_back(padded_copy(request[i], shapes[i].shape, &padding_, i));
     const std::vector<Tensor> outputs = subject_.run(views_of(padded));

@@ -155,8 +155,10 @@ std::size_t Samples::at_row(std::int64_t row, std::size_t shift) const noexcept 
 
 std::vector<Tensor> Samples::batch_of(const Batching& batching, std::int64_t rows) const {
   std::vector<std::vector<TensorView>> views;
+  views.reserve(size());
   for (const auto& request : requests_) views.push_back(views_of(request));
   std::vector<std::span<const TensorView>> parts;
+  parts.reserve(rows);
   for (std::int64_t row = 0; row < rows; ++row) parts.emplace_back(views[at_row(row)]);
   return stack(parts, batching.input_axes, rows);
 }
