@@ -9,8 +9,8 @@ INSTALL_PACKAGES := PYTHON=$(PYTHON) bash .ci/install-packages
 CTEST := ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir
 PYTEST := PYTHONPATH=build/dev/python $(BIN)/python -m pytest -q
 TIDY := $(BIN)/run-clang-tidy.py -clang-tidy-binary $(BIN)/clang-tidy -quiet -hide-progress -j $(JOBS) -p build/dev
-# Tests set variables, exit on purpose, and are compiled as unity builds.
-RELAXED_IN_TESTS := -concurrency-mt-unsafe,-performance-inefficient-vector-operation,-bugprone-suspicious-include
+# Tests set variables, exit on purpose, keep constant fixtures, and are compiled as unity builds.
+RELAXED_IN_TESTS := -concurrency-mt-unsafe,-performance-inefficient-vector-operation,-bugprone-suspicious-include,-bugprone-throwing-static-initialization
 CXX_FILES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.hpp' '*.cu')
 
 .PHONY: build configure demo test test-gpu lint format sanitize sanitize-tsan sanitize-asan

@@ -58,7 +58,7 @@ class Turnstile {
   std::atomic<int> waiting_{0};
 };
 
-constinit Turnstile turnstile;
+constinit Turnstile turnstile;  // NOLINT(bugprone-throwing-static-initialization): it is constant
 
 [[noreturn]] void throw_interrupt(nb::python_error& error) {
   delete std::exchange(pending_interrupt, new nb::python_error(std::move(error)));

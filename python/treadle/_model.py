@@ -130,6 +130,8 @@ class Model(_Callable):
 
     def sequence(self, state: Mapping[str, str]) -> Sequence:
         """Starts a sequence. `state` maps each state input to the output that feeds it; the state starts as zeros."""
+        if not isinstance(state, Mapping):
+            raise InvalidInput(f"state is {state!r}, and must map each state input to the output that feeds it")
         return Sequence(self._target.sequence(dict(state)))
 
     def warm_up(self, *shapes: Any) -> None:

@@ -35,10 +35,13 @@ def load(module: Callable[..., Any], example: Any, options: Resolved) -> _native
         options.devices = [str(home)]
         if home.type == "cpu" and _native.has_nvidia_card():
             options.warnings.append(f"{name} runs on the CPU although there is a GPU, as that is where it was given")
+    if not options.devices or not re.fullmatch(r"cpu|cuda(:\d+)?", options.devices[0]):
+        raise InvalidInput(f"{name}: the device {options.devices} is not 'auto', 'cpu', 'cuda' or 'cuda:N'")
     served = Served(module, keywords)
     try:
         first = served.on(torch.device(options.devices[0]))
-        results = first.run([tensor.to(first.device, copy=True) for tensor in tensors])
+        with _refusing_training_mode():
+            results = first.run([tensor.to(first.device, copy=True) for tensor in tensors])
     except Exception as error:
         raise ModelError(f"{name} failed on its example: {type(error).__name__}: {error}") from error
 
@@ -54,6 +57,19 @@ def load(module: Callable[..., Any], example: Any, options: Resolved) -> _native
     return _native.from_function(
         name, lambda *batch: first.run(batch).values(), make_torch, inputs, outputs, backend, options
     )
+
+
+@contextlib.contextmanager
+def _refusing_training_mode() -> Iterator[None]:
+    """A module that a function refers to cannot be copied for it. Training, it would give dropout and learn from us."""
+    loader = threading.get_ident()
+
+    def check(module: torch.nn.Module, _inputs: object) -> None:
+        if module.training and threading.get_ident() == loader:
+            raise ModelError(f"it calls a {type(module).__name__} in training mode; call that module's eval() first")
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(check):
+        yield
 
 
 class Served:
@@ -86,8 +102,7 @@ class Placed:
         self._module = module
         self._keywords = keywords
         self._turn = threading.Lock() if device.type == "cuda" else contextlib.nullcontext()
-        # Graphs read this memory, even if the user gives the module other weights later.
-        self._weights = [weight.detach() for weight in _weights(module)]
+        self._names: list[str] = []
 
     def run(self, tensors: Any) -> dict[str, torch.Tensor]:
         # A request may run on its caller's thread, whose autocast is no business of the model's.
@@ -96,10 +111,21 @@ class Placed:
                 results = self._module(*tensors)
             else:
                 results = self._module(**dict(zip(self._keywords, tensors, strict=True)))
-            return {name: tensor.to(self.device).resolve_neg().contiguous() for name, tensor in _flatten(results)}
+            named = {name: tensor.to(self.device).resolve_neg().contiguous() for name, tensor in _flatten(results)}
+        self._names = self._names or list(named)
+        if named.keys() != set(self._names):
+            raise ModelError(f"the module returned {', '.join(named)}, and for its example {', '.join(self._names)}")
+        return {name: named[name] for name in self._names}
+
+    def tensors_held(self) -> dict[int, torch.Tensor]:
+        """By address: its weights, and what it has cached in its attributes, such as a grid for the last shape."""
+        owner = getattr(self._module, "__self__", self._module)
+        modules = owner.modules() if isinstance(owner, torch.nn.Module) else ()
+        held = itertools.chain(_weights(owner), _tensors_in([vars(module) for module in modules], depth=4))
+        return {tensor.data_ptr(): tensor.detach() for tensor in held if tensor.layout == torch.strided}
 
     def weight_bytes(self) -> int:
-        return sum(weight.nbytes for weight in self._weights)
+        return sum(weight.nbytes for weight in _weights(self._module))
 
     def make_lane(self) -> "Lane":
         return Lane(self)
@@ -119,6 +145,7 @@ class Lane:
         self._placed = placed
         self._pool: Any = None
         self._results: list[torch.Tensor] = []
+        self._read_by_graphs: dict[int, torch.Tensor] = {}
 
     def enqueue(self, inputs: list[torch.Tensor], stream: int, capturing: bool) -> tuple[list[torch.Tensor], int]:
         """Returns the outputs, which live until the next run, and the bytes by which the pool grew."""
@@ -129,6 +156,8 @@ class Lane:
                 if not capturing:
                     self._results = list(self._placed.run(inputs).values())
                     return self._results, 0
+                # A graph goes on reading these after the module has replaced them.
+                self._read_by_graphs |= self._placed.tensors_held()
                 with _pools_lock:
                     if self._pool is None:
                         self._pool = torch.cuda.MemPool()
@@ -147,6 +176,14 @@ class Lane:
 def _weights(module: Callable[..., Any]) -> Iterator[torch.Tensor]:
     owner = getattr(module, "__self__", module)
     return itertools.chain(owner.parameters(), owner.buffers()) if isinstance(owner, torch.nn.Module) else iter(())
+
+
+def _tensors_in(value: Any, depth: int) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif depth and isinstance(value, dict | list | tuple):
+        for part in list(value.values() if isinstance(value, dict) else value):
+            yield from _tensors_in(part, depth - 1)
 
 
 def _for_inference(module: Any, device: torch.device) -> Any:

@@ -144,6 +144,12 @@ double distance(const TensorView& a, const TensorView& b) {
   return largest;
 }
 
+double rounding_tolerance(DType dtype, bool on_card) noexcept {
+  if (!is_floating(dtype)) return 0;
+  if (dtype == DType::float32 || dtype == DType::float64) return on_card ? 0.02 : 0.001;
+  return dtype == DType::float16 ? 0.02 : 0.05;
+}
+
 bool within_rounding(const TensorView& got, const TensorView& expected, double tolerance) {
   const double largest = magnitude(expected);
   const double worst = distance(got, expected);

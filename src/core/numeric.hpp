@@ -20,6 +20,8 @@ namespace treadle {
 [[nodiscard]] double magnitude(const TensorView& tensor);
 /// The largest difference between elements. Infinite where the shapes differ, or only one side is not a number.
 [[nodiscard]] double distance(const TensorView& a, const TensorView& b);
+/// The error that rounding explains, as a share of a value. An engine on a card may hide half precision behind float32.
+[[nodiscard]] double rounding_tolerance(DType dtype, bool on_card) noexcept;
 /// Whether each element is within `tolerance` of its own scale: the tensor's largest value, or less where both the
 /// element and most others are far smaller, as scores are beside boxes.
 [[nodiscard]] bool within_rounding(const TensorView& got, const TensorView& expected, double tolerance);

@@ -66,7 +66,7 @@ TEST(Function, AModelThatRejectsInventedValuesIsTriedOnRealRequests) {
 }
 
 TEST(Function, BadOptionsAreRefusedByName) {
-  const auto loading = [](LoadOptions options) {
+  const auto loading = [](const LoadOptions& options) {
     return [options] { std::ignore = from_function(Toy("affine").run, rows_in, rows_out, options); };
   };
   EXPECT_TRUE(fails<InvalidInput>(loading({.devices = {"gpu"}}), {"'gpu'", "cuda:N"}));

@@ -38,7 +38,9 @@ TEST(Numeric, EveryNarrowFloatSurvivesARoundTrip) {
 }
 
 TEST(Numeric, DistanceIsInfiniteWhereShapesOrNotANumbersDiffer) {
-  const auto of = [](std::vector<double> values) { return from_doubles(values, DType::float32, {std::ssize(values)}); };
+  const auto of = [](const std::vector<double>& values) {
+    return from_doubles(values, DType::float32, {std::ssize(values)});
+  };
   EXPECT_EQ(distance(of({1, NAN, INFINITY}), of({4, NAN, INFINITY})), 3);
   EXPECT_EQ(distance(of({1, NAN}), of({1, 2})), INFINITY);
   EXPECT_EQ(distance(of({1}), of({1, 1})), INFINITY);

@@ -74,3 +74,27 @@ def test_the_callers_autocast_does_not_reach_the_model(backend, device, torch):
         expected = model(x)[0]
         with torch.autocast(torch.device(device).type):
             np.testing.assert_array_equal(model(x)[0], expected)
+
+
+def test_a_function_that_calls_a_module_in_training_is_refused_and_leaves_it_alone(device, torch):
+    norm = torch.nn.BatchNorm1d(4).to(device)
+    with pytest.raises(treadle.ModelError, match=r"BatchNorm1d in training mode.*eval"):
+        treadle.from_torch(lambda x: norm(x), torch.rand(2, 4, device=device))
+    assert norm.num_batches_tracked == 0
+
+
+def test_a_table_that_a_module_caches_for_one_shape_outlives_the_next(device, torch):
+    class Ramp(torch.nn.Module):
+        table = None
+
+        def forward(self, x):
+            if self.table is None or self.table.shape != x.shape:
+                self.table = torch.arange(x.shape[1], device=x.device).expand_as(x) * float(x.shape[1])
+            return x + self.table
+
+    example, shapes = torch.rand(1, 8, device=device), {"x": ((1, 1), (4, 16))}
+    with treadle.from_torch(Ramp(), example, shapes=shapes, max_batch=4) as model:
+        for rows, length in [(1, 8), (2, 9), (4, 8), (1, 16), (1, 8), (2, 8)]:
+            expected = np.broadcast_to(np.arange(length) * length, (rows, length))
+            np.testing.assert_array_equal(model(np.zeros((rows, length), np.float32))[0], expected)
+        assert model.stats()["graph_hits"] == (4 if torch.device(device).type == "cuda" else 0), str(model)

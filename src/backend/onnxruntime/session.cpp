@@ -84,7 +84,8 @@ class Session final : public HostEngine {
               api_.ReleaseSession};
     } catch (const ModelError& error) {
       throw ModelError(
-          fmt::format("the file is cut off, damaged, or not ONNX that {} can run; export or copy it again ({})",
+          fmt::format("the file is cut off, damaged, or not ONNX that {} can run; export or copy it again, or if it "
+                      "needs TensorRT's plugins, build its plan with trtexec ({})",
                       "ONNX Runtime " + api_.version, error.what()));
     }
   }

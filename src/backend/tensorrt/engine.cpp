@@ -39,7 +39,8 @@ std::string explain_refusal(Library& library, std::string_view plan, const std::
   const std::string running = library.version();
   const std::string builder = builder_of(plan);
   const auto mentions = [&](std::string_view words) { return reason.find(words) != std::string::npos; };
-  std::string cause = fmt::format("it is cut off or damaged, or was built for another card than this {}", card);
+  std::string cause =
+      fmt::format("it is cut off or damaged, or was built by another release or for another card than this {}", card);
   std::string remedy = "copy it again, build it again here, or load the ONNX file";
   if (builder.empty()) {
     cause = "it does not look like a plan";
@@ -92,7 +93,9 @@ class PlanEngine final : public CardEngine {
   }
 
   void settle() override {
-    const auto lock = loaded_.lock_kernels();
+    // A model that is never quiet saves them as it closes.
+    const std::unique_lock quiet(loaded_.kernels_in_use, std::chrono::system_clock::now() + std::chrono::seconds(1));
+    if (!quiet) return;
     const std::string kernels = loaded_.engine->save_kernels();
     // They grow with every shape ever seen, and each load reads them all.
     constexpr std::size_t most_bytes = std::size_t{256} << 20;

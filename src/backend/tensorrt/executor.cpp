@@ -144,10 +144,10 @@ class LaneContext final : public backend::Context {
     // A context for each profile, as switching one is slow and has given wrong answers.
     const std::size_t profile = plan_.facts.signature.profile_for(inputs).value();
     auto& context = by_profile_[profile];
-    if (!context) {
-      const auto lock = plan_.lock_kernels();
-      context = std::make_unique<ProfileContext>(plan_, static_cast<int>(profile), specialised_, stream);
-    }
+    const std::shared_lock in_use(plan_.kernels_in_use);
+    std::unique_lock turn(plan_.specialising, std::defer_lock);
+    if (plan_.is_rtx && (is_new_shape(inputs) || !context)) turn.lock();
+    if (!context) context = std::make_unique<ProfileContext>(plan_, static_cast<int>(profile), specialised_, stream);
     const device::Handle& memory = memory_.at_least(context->set_inputs(inputs));
     if (capturing) captured_memory_.insert(memory);
     context->set_memory(static_cast<std::byte*>(memory.get()));
@@ -155,8 +155,16 @@ class LaneContext final : public backend::Context {
   }
 
  private:
+  bool is_new_shape(std::span<const TensorView> inputs) {
+    if (!specialised_) return false;
+    std::vector<Shape> shapes;
+    std::ranges::transform(inputs, std::back_inserter(shapes), &TensorView::shape);
+    return shapes_seen_.insert(std::move(shapes)).second;
+  }
+
   const LoadedPlan& plan_;
   device::GrowingBuffer& memory_;
+  std::set<std::vector<Shape>> shapes_seen_;
   bool specialised_;
   std::set<device::Handle> captured_memory_;
   std::vector<std::unique_ptr<ProfileContext>> by_profile_;

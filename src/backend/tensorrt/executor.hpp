@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <mutex>
+#include <shared_mutex>
 #include <vector>
 
 #include "backend/engine.hpp"
@@ -19,12 +20,10 @@ struct LoadedPlan {
   Facts facts;
   bool is_rtx = false;
 
-  /// For making a context and for saving: TensorRT-RTX's cache of kernels is not said to be thread safe before
-  /// version 1.8.
-  [[nodiscard]] std::unique_lock<std::mutex> lock_kernels() const {
-    return is_rtx ? std::unique_lock(kernels_mutex) : std::unique_lock<std::mutex>();
-  }
-  mutable std::mutex kernels_mutex;
+  // TensorRT-RTX's cache of kernels is not said to be thread safe before version 1.8. So specialising takes turns, and
+  // the cache is saved only while no call might add to it.
+  mutable std::mutex specialising;
+  mutable std::shared_timed_mutex kernels_in_use;
 };
 
 /// `plan` must outlive the executor.

@@ -111,7 +111,7 @@ class CardReplica final : public Replica, Dispatcher::Client {
     lanes.clear();
     try {
       if (!card_.fault() && engine_->compiles_for_each_shape()) engine_->settle();
-    } catch (const Error&) {
+    } catch (...) {
       card_.check_health();  // The kernels are compiled again next time, and the rest must still be freed.
     }
     engine_.reset();

@@ -80,12 +80,6 @@ std::string describe_shapes(std::span<const Tensor> request, const Batching* bat
 
 }  // namespace
 
-double Subject::tolerance(DType dtype) const noexcept {
-  if (!is_floating(dtype)) return 0;
-  if (dtype == DType::float32 || dtype == DType::float64) return on_card ? 0.02 : 0.001;
-  return dtype == DType::float16 ? 0.02 : 0.05;
-}
-
 std::vector<Tensor> invent(const Signature& signature, const Pattern& pattern, std::span<const int> axes,
                            const Invention& invention) {
   std::vector<Tensor> request;

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/numeric.hpp"
 #include "runtime/batching.hpp"
 
 namespace treadle::runtime {
@@ -21,11 +22,10 @@ using Pattern = std::vector<TensorView>;
 struct Subject {
   const Signature& signature;
   Run run;
-  /// On a card, values must stay small, and an engine may hide half precision behind float32 tensors.
+  /// On a card, values must stay small.
   bool on_card = false;
 
-  /// The error that rounding explains, as a share of an output's largest value.
-  [[nodiscard]] double tolerance(DType dtype) const noexcept;
+  [[nodiscard]] double tolerance(DType dtype) const noexcept { return rounding_tolerance(dtype, on_card); }
 };
 
 /// What invented values are like. None is huge or not a number: as a box or a size, that can hang or crash a back end.
