@@ -5,10 +5,8 @@
 
 import concurrent.futures
 import functools
-import itertools
 import sys
 import time
-import timeit
 from collections.abc import Callable
 from typing import Any
 
@@ -69,21 +67,29 @@ def text() -> None:
 
 
 def speech() -> None:
-    """TensorRT-RTX compiles for each new length, whoever calls it. So there are 8, and everyone has seen them all."""
+    """TensorRT-RTX compiles for each new length, whoever calls it. So there are 15, and everyone has seen them all."""
     path, audio = plan("speech"), RANDOM.standard_normal((1, 240000), np.float32)
-    lengths = [(audio[:, : 16000 * seconds],) for seconds in range(1, 16, 2)]
-    requests = [lengths[i] for i in RANDOM.integers(len(lengths), size=1009)]
+    lengths = [(audio[:, : 16000 * seconds - 160],) for seconds in range(2, 16)] + [(audio[:, :16000],)]
+    requests = [lengths[i] for i in RANDOM.integers(15, size=1009)]
+
+    def seconds_each(call: Callable[..., Any]) -> float:
+        start = time.perf_counter()
+        for request in lengths:
+            call(*request)
+        return (time.perf_counter() - start) / len(lengths)
 
     def ours() -> tuple[Result, object]:
         model = treadle.load(path)
-        list(model.map(requests[:400]))
+        report("ms a call: a new length, a seen one", seconds_each(model) * 1e3, seconds_each(model) * 1e3)
+        with concurrent.futures.ThreadPoolExecutor(8) as pool:
+            list(pool.map(seconds_each, [model] * 8))
         return python_threads(calling(model, requests, False), 32), model
 
     def by_threads(count: int) -> tuple[Result, object]:
         engine = by_hand.TensorRT(path)
-        workers = [by_hand.Worker(engine.context(), (audio,)) for _ in range(count)]
-        for worker, request in itertools.product(workers, lengths):
-            worker(*request)
+        workers = [by_hand.Worker(engine.context("NONE"), (audio,)) for _ in range(count)]
+        for worker in workers:
+            seconds_each(worker)
         engine.save_kernels()
         calls = (
             by_hand.per_thread(workers, requests, False)
@@ -95,13 +101,6 @@ def speech() -> None:
     with_memory("Treadle", ours)
     for what, count in (("one lock", 1), ("4 shared contexts", 4), ("a context per thread", 32)):
         with_memory(what, functools.partial(by_threads, count))
-    with treadle.load(path, graphs=False) as model:
-        model(*lengths[0])
-        unseen = audio[:, : np.random.default_rng().integers(16001, 240000)]
-        report(
-            "ms for a new length, and for it again",
-            *(timeit.timeit(lambda: model(unseen), number=1) * 1e3 for _ in "12"),
-        )
 
 
 def sequences() -> None:

@@ -55,7 +55,7 @@ class Executor {
  public:
   virtual ~Executor() = default;
 
-  /// A context that is `specialised` sees only a few shapes, and is worth making fast for each.
+  /// A context that is `specialised` sees only shapes that are captured, and is worth making fast for each.
   [[nodiscard]] virtual std::unique_ptr<Context> make_context(bool specialised) = 0;
 };
 
@@ -69,7 +69,7 @@ class CardEngine {
   /// Whether a specialised context compiles kernels for each shape that it sees, and keeps them. One then serves
   /// several graphs, which are checked for disturbing each other.
   [[nodiscard]] virtual bool compiles_for_each_shape() const noexcept { return false; }
-  /// Shapes have been prepared, or the model is closing: a chance to keep what was compiled for them, and to free what
+  /// Shapes have been prepared: a chance to keep what was compiled for them, and to free what
   /// was not.
   virtual void settle() {}
 };

@@ -74,15 +74,6 @@ TEST_F(OnRtx, ALaneHasOneContextForAllItsSizesAndBuckets) {
   EXPECT_EQ(model.stats().graph_hits, 32);
 }
 
-TEST_F(OnRtx, AShapeThatKeepsComingGetsAContextThatSpecialises) {
-  const Plan plan("series");
-  const Model model = plan.load({.graphs = false});
-  for (int length = 1; length <= 32; ++length) EXPECT_TRUE(serves(model, plan.toy, {ramp({1, length})}));
-  EXPECT_EQ(plan.probe.live_contexts, 1);
-  for (int call = 0; call < 32; ++call) EXPECT_TRUE(serves(model, plan.toy, {ramp({1, 5}, call)}));
-  EXPECT_EQ(plan.probe.live_contexts, 2);
-}
-
 TEST_F(OnRtx, GraphsThatDisturbEachOtherGetAContextEach) {
   const Plan plan("affine forgets=1");
   const Model model = plan.load();

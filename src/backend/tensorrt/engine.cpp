@@ -93,7 +93,7 @@ class PlanEngine final : public CardEngine {
   }
 
   void settle() override {
-    // A model that is never quiet saves them as it closes.
+    // A model that is never quiet compiles them again at its next load.
     const std::unique_lock quiet(loaded_.kernels_in_use, std::chrono::system_clock::now() + std::chrono::seconds(1));
     if (!quiet) return;
     const std::string kernels = loaded_.engine->save_kernels();

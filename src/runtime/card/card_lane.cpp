@@ -5,9 +5,7 @@
 #include <cstring>
 
 #include "core/layout.hpp"
-#include "core/numeric.hpp"
 #include "runtime/card/staging.hpp"
-#include "runtime/routing.hpp"
 #include "treadle/errors.hpp"
 
 namespace treadle::runtime {
@@ -73,7 +71,7 @@ CardLane::CardLane(const CardModel& model)
 
 CardLane::~CardLane() {
   const device::Handle current = device_.make_current();
-  contexts_ = {};
+  general_context_.reset();
   executor_.reset();
 }
 
@@ -88,7 +86,8 @@ void CardLane::run(Requests requests) {
         first.batching != nullptr ? first.batching->size_for(model_.signature, first.inputs, rows) : 1;
     const bool as_it_is = requests.size() == 1 && size == rows;
     Stage stage = lay_out_batch(first, as_it_is ? nullptr : first.batching, as_it_is ? 1 : size);
-    run_plainly(plain_context(deserves_own_kernels(stage, requests)), stage, requests);
+    if (!general_context_) general_context_ = executor_->make_context(false);
+    run_plainly(*general_context_, stage, requests);
   });
 }
 
@@ -131,41 +130,6 @@ void CardLane::drain() {
   const Time until = Clock::now() + std::chrono::microseconds(300);
   while (!has_ended(started_) && Clock::now() < until) os::relax();
   if (!has_ended(started_)) device_.drain(stream_);
-}
-
-backend::Context& CardLane::plain_context(bool specialised) {
-  std::unique_ptr<backend::Context>& context = contexts_[specialised ? 1 : 0];
-  if (!context) context = executor_->make_context(specialised);
-  return *context;
-}
-
-bool CardLane::deserves_own_kernels(Stage& stage, Requests requests) {
-  // A trial compares runs bit for bit, so its kernels must not change under it.
-  if (!model_.engine.compiles_for_each_shape() || as_request(requests.front()).completion->counters() == nullptr)
-    return false;
-  const std::string key = shape_key(model_.signature, stage.inputs, nullptr);
-  const FrequentShapes::Standing standing = model_.frequent.count(key);
-  if (standing != FrequentShapes::Standing::candidate) return standing == FrequentShapes::Standing::approved;
-
-  const auto answers = [&](bool specialised) {
-    schedule::Jobs copies;
-    for (const auto& job : requests) {
-      auto copy = std::make_unique<Request>();
-      copy->inputs = as_request(job).inputs;
-      copy->rows = job->rows;
-      copies.push_back(std::move(copy));
-    }
-    run_plainly(plain_context(specialised), stage, copies);
-    std::vector<Tensor> results;
-    for (const auto& copy : copies) std::ranges::move(as_request(copy).results, std::back_inserter(results));
-    return results;
-  };
-  const auto agree = [](const Tensor& got, const Tensor& expected) {
-    return within_rounding(got, expected, rounding_tolerance(got.dtype(), true));
-  };
-  if (!std::ranges::equal(answers(true), answers(false), agree)) return false;
-  model_.frequent.approve(key);
-  return true;
 }
 
 CardLane::Stage CardLane::lay_out_batch(const Request& first, const Batching* batching, std::int64_t size) {

@@ -7,18 +7,16 @@
 
 #include "backend/engine.hpp"
 #include "runtime/card/card.hpp"
-#include "runtime/card/frequent_shapes.hpp"
 #include "runtime/lane_pool.hpp"
 
 namespace treadle::runtime {
 
-/// A model on a card, as its lanes see it. Safe from any thread.
+/// A model on a card, as its lanes see it. Constant, and safe from any thread.
 struct CardModel {
   Card& card;
   backend::CardEngine& engine;
   device::Budget& budget;
   const Signature& signature;
-  FrequentShapes& frequent;
 };
 
 /// One stream of batches on the card: gather the rows, run the model, scatter the results. It has one set of buffers
@@ -66,9 +64,6 @@ class CardLane final : public BlockingLane {
 
  private:
   [[nodiscard]] Stage lay_out_batch(const Request& first, const Batching* batching, std::int64_t size);
-  [[nodiscard]] backend::Context& plain_context(bool specialised);
-  /// Whether this shape keeps coming, and the kernels compiled for it have answered as the general ones do.
-  [[nodiscard]] bool deserves_own_kernels(Stage& stage, Requests requests);
   void run_plainly(backend::Context& context, Stage& stage, Requests requests);
   void choose_stream(Requests requests);
   void begin_batch(const Stage& stage, Requests requests);
@@ -88,8 +83,7 @@ class CardLane final : public BlockingLane {
   std::uint32_t started_ = 0;
   device::GrowingBuffer input_memory_;
   std::unique_ptr<backend::Executor> executor_;
-  /// For plain runs: of any shape, and of frequent ones.
-  std::array<std::unique_ptr<backend::Context>, 2> contexts_;
+  std::unique_ptr<backend::Context> general_context_;
 };
 
 }  // namespace treadle::runtime

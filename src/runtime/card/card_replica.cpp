@@ -27,7 +27,7 @@ class CardReplica final : public Replica, Dispatcher::Client {
         budget_(card.device(), options.memory_limit),
         engine_(load_engine(loader)),
         facts_(engine_->facts()),
-        model_{card, *engine_, budget_, facts_.signature, frequent_},
+        model_{card, *engine_, budget_, facts_.signature},
         plain_(lanes_given_ ? options.lanes : plain_lanes, [this] { return make_lane(); }),
         graph_lanes_(card, lanes_given_ ? options.lanes : most_graph_lanes),
         watched_(card.watch(name, [this] { return load(); })) {
@@ -109,11 +109,6 @@ class CardReplica final : public Replica, Dispatcher::Client {
     auto& lanes = graph_lanes_.lend();
     for (Graphs* graphs : graphs_) graphs->recordings.clear();
     lanes.clear();
-    try {
-      if (!card_.fault() && engine_->compiles_for_each_shape()) engine_->settle();
-    } catch (...) {
-      card_.check_health();  // The kernels are compiled again next time, and the rest must still be freed.
-    }
     engine_.reset();
     card_.trim();
   }
@@ -183,7 +178,6 @@ class CardReplica final : public Replica, Dispatcher::Client {
   device::Budget budget_;
   std::unique_ptr<backend::CardEngine> engine_;
   backend::Facts facts_;
-  FrequentShapes frequent_;
   CardModel model_;
   LanePool plain_;
   GraphLanes graph_lanes_;
