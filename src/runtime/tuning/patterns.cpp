@@ -23,13 +23,15 @@ Guess guess_for(const Signature& signature, const Profile& profile, const LoadOp
     const auto asked = options.shapes.find(signature.inputs[i].name);
     const bool has_preference = asked == options.shapes.end() || !asked->second.opt.empty();
     Shape shape = range.opt;
+    // Never square: ONNX Runtime would keep the memory layout of the guess for every square shape.
+    int guessed = 0;
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
       if (!batch_axes.empty() && std::cmp_equal(batch_axes[i], axis)) {
         shape[axis] = std::clamp<std::int64_t>(1, range.min[axis], range.max[axis]);
       } else if (range.min[axis] == range.max[axis]) {
         shape[axis] = range.min[axis];
       } else if (shape[axis] == -1 || !has_preference) {
-        shape[axis] = std::clamp(guessed_extent, range.min[axis], range.max[axis]);
+        shape[axis] = std::clamp(guessed_extent * (1 + guessed++ % 2), range.min[axis], range.max[axis]);
         guess.likely = false;
       } else {
         guess.has_rivals = true;
