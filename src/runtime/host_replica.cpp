@@ -16,7 +16,8 @@ namespace {
 
 // What it costs to queue a request, put its caller to sleep and wake it, which running it at once avoids.
 constexpr double handover_seconds = 12e-6;
-constexpr double worthwhile_gain = 1.25;
+// Real batches are smaller and less regular than the measured ones, so a slight gain turns into a loss.
+constexpr double worthwhile_gain = 1.6;
 
 // The last run's time, from which to guess the next one's.
 struct Pace {
@@ -144,7 +145,9 @@ class HostReplica final : public Replica {
       return time_batch(preparation, rows, lanes);
     });
     schedule::Costs::Size& single = prepared->costs.sizes.front();
-    const double single_rate = single.rate(single.lanes());
+    // More callers than cores run faster still, as they leave less to the engine's own spinning threads.
+    const int crowd = std::min(lanes_.size(), 4 * os::cores());
+    const double single_rate = std::max(single.rate(single.lanes()), crowd / time_batch(preparation, 1, crowd));
     const schedule::Costs::Choice best = prepared->costs.peak();
     if (best.size->rate(best.lanes) < worthwhile_gain * single_rate) return false;
     prepared->description = fmt::format("{}: {}", preparation.samples.describe(), describe_costs(prepared->costs));
