@@ -61,3 +61,13 @@ def test_an_output_that_shortens_time_by_any_factor_is_cut_rightly(hop):
 def test_harm_that_is_easy_to_miss_is_refused(function):
     with pytest.raises(treadle.InvalidInput, match="not harmless"):
         padded(function, (-1, 2))
+
+
+def test_masked_attention_may_be_padded_from_a_length_of_one():
+    def attend(x, mask):
+        weights = np.exp((mask - 1) * 30.0).astype(np.float32)
+        return (x * weights).sum(1) / weights.sum(1)
+
+    inputs = {"x": ("float32", (-1, -1)), "mask": ("int64", (-1, -1))}
+    model = treadle.from_function(attend, inputs=inputs, outputs={"y": ("float32", (-1,))}, pad={"x": 0, "mask": 0})
+    assert model([[3]], [[1]])[0] == pytest.approx([3])

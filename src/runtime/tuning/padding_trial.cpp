@@ -91,13 +91,14 @@ class PaddingTrial {
         if (extent_at(longest_, output, axis) != at_base[output][axis]) padding_.outputs.push_back(fit(output, axis));
       }
     }
-    unsigned variant = 0;
+    // The first is odd, which makes a mask of one element 1: with nothing unmasked, attention sees the padding.
+    unsigned variant = 1;
     for (const std::int64_t length :
          std::set{padding_.shortest, base_, base_ + 1, base_ + (longest_ - base_) / 3, longest_ - 1}) {
       if (length >= padding_.shortest && length <= longest_) check_length(length, {variant++, false});
     }
     // Padding with zeros changes a maximum only where all else is below zero.
-    if (takes(base_, Style::negative)) check_length(base_, {0, false, Style::negative});
+    if (takes(base_, Style::negative)) check_length(base_, {1, false, Style::negative});
     return padding_;
   }
 
