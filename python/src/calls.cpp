@@ -21,8 +21,11 @@ namespace {
 
 using namespace nb::literals;
 
+// Only the main thread handles signals, so no other wakes to look for them.
+auto signal_check() { return on_main_thread() ? check_signals : nullptr; }
+
 CallOptions call_options(int priority, std::optional<double> timeout, bool wait) {
-  CallOptions options{.priority = priority, .wait = wait, .while_waiting = on_main_thread() ? check_signals : nullptr};
+  CallOptions options{.priority = priority, .wait = wait, .while_waiting = signal_check()};
   if (timeout && std::isnan(*timeout)) throw InvalidInput("the timeout is not a number");
   if (timeout) options.timeout = from_seconds(std::clamp(*timeout, 0.0, 4e9));
   return options;
@@ -100,7 +103,7 @@ class Mapping {
   bool push(const nb::tuple& arguments) {
     Borrowed borrowed;
     Inputs inputs = borrowed.inputs_of(arguments, model_->inputs());
-    pipeline_.set_while_waiting(on_main_thread() ? check_signals : nullptr);
+    pipeline_.set_while_waiting(signal_check());
     without_gil([&] { pipeline_.push(std::move(inputs)); });
     makers_.push_back(borrowed.maker());
     return pipeline_.is_due();
@@ -110,7 +113,7 @@ class Mapping {
     if (pipeline_.empty()) throw nb::index_error("nothing is on its way");
     const nb::object maker = std::move(makers_.front());
     makers_.pop_front();
-    pipeline_.set_while_waiting(on_main_thread() ? check_signals : nullptr);
+    pipeline_.set_while_waiting(signal_check());
     const auto oldest = [&] { return pipeline_.pop().release(); };
     return to_arrays(pipeline_.is_ready() ? oldest() : without_gil(oldest), maker);
   }

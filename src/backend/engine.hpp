@@ -69,8 +69,7 @@ class CardEngine {
   /// Whether a specialised context compiles kernels for each shape that it sees, and keeps them. One then serves
   /// several graphs, which are checked for disturbing each other.
   [[nodiscard]] virtual bool compiles_for_each_shape() const noexcept { return false; }
-  /// Shapes have been prepared: a chance to keep what was compiled for them, and to free what
-  /// was not.
+  /// Shapes have been prepared: a chance to keep what was compiled for them, and to free what was not.
   virtual void settle() {}
 };
 

@@ -70,6 +70,12 @@ void Completion::on_end(std::function<void()> next) {
   next();
 }
 
+void Completion::cancel_on_end(std::weak_ptr<Completion> part) {
+  on_end([part = std::move(part)] {
+    if (const auto queued = part.lock()) queued->cancel();
+  });
+}
+
 bool Completion::wait_for(Duration limit) {
   if (has_ended()) return true;
   if (generation_ != os::fork_generation())

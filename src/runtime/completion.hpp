@@ -38,6 +38,8 @@ class Completion {
 
   /// Runs `next` on the thread that ends the request, or here if it has ended. It must be quick and must not throw.
   void on_end(std::function<void()> next);
+  /// Once this has ended, nobody wants `part`, which was submitted for its sake.
+  void cancel_on_end(std::weak_ptr<Completion> part);
 
   [[nodiscard]] bool is_claimed() const noexcept { return phase_ == Phase::claimed; }
   [[nodiscard]] bool has_ended() const noexcept { return ended_.is_set(); }

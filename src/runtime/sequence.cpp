@@ -161,9 +161,7 @@ class SequenceState : public std::enable_shared_from_this<SequenceState> {
       order.resident.push_back(source && state[*source].place().on_card() ? state[*source].owner() : nullptr);
     }
     const std::shared_ptr<Completion> inner = model_->submit(std::move(order));
-    step->completion->on_end([unwanted = std::weak_ptr(inner)] {
-      if (const auto queued = unwanted.lock()) queued->cancel();
-    });
+    step->completion->cancel_on_end(inner);
     inner->on_end(
         [self = shared_from_this(), outer = step->completion, ended = inner.get()] { self->end(*outer, *ended); });
   }

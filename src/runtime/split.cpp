@@ -97,9 +97,7 @@ std::shared_ptr<Completion> split(Order& order, const Batching& batching, std::i
     }
     try {
       const std::shared_ptr<Completion> completion = submit(std::move(part));
-      join->whole->on_end([unwanted = std::weak_ptr(completion)] {
-        if (const auto queued = unwanted.lock()) queued->cancel();
-      });
+      join->whole->cancel_on_end(completion);
       completion->on_end([join, index, its_rows, ended = completion.get()] {
         join->part_ended(index, *ended, its_rows);
         if (--join->unfinished == 0) helpers().post([join] { join->finish(); });
