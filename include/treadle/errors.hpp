@@ -47,7 +47,7 @@ class OutOfMemory : public Error {
   std::size_t bytes_;
 };
 
-/// The card faulted, and this process cannot use it again.
+/// The card faulted, and this process cannot use it again; or this request brought an isolated model's worker down.
 class DeviceLost : public Error {
  public:
   using Error::Error;

@@ -29,6 +29,9 @@ class Future {
   /// Runs `callback` on Treadle's callback thread once the request ends. It may call or close any model.
   /// While 4,096 callbacks are waiting their turn, this waits too.
   void then(std::function<void(const Future&)> callback) const;
+  /// Runs `signal` on whichever thread ends the request, for an event loop. It must be quick, must not throw, and
+  /// must not call a model.
+  void when_ready(std::function<void()> signal) const;
 
   [[nodiscard]] const std::shared_ptr<runtime::Completion>& completion() const noexcept { return completion_; }
 

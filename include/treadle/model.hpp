@@ -20,14 +20,14 @@
 namespace treadle {
 
 namespace runtime {
-class ModelState;
+class Service;
 }
 
 /// A loaded model. Copies refer to the same one, which closes with the last of them.
 /// Every method is safe from any thread, callbacks included.
 class Model {
  public:
-  explicit Model(std::shared_ptr<runtime::ModelState> state) : state_(std::move(state)) {}
+  explicit Model(std::shared_ptr<runtime::Service> state) : state_(std::move(state)) {}
 
   /// Runs one request and waits for it. If an input is on a card, the outputs are on that card.
   Outputs operator()(Inputs inputs, const CallOptions& options = {}) const;
@@ -49,16 +49,16 @@ class Model {
   /// What was decided and why: back end, batching, lanes, graphs.
   [[nodiscard]] std::string describe() const;
   [[nodiscard]] Stats stats() const;
-  /// False once the model is closed or its card is lost.
+  /// False once the model is closed or its card is lost, and while its worker is being replaced.
   [[nodiscard]] bool healthy() const;
 
   /// Refuses new requests, finishes those accepted, and frees the model's memory. Optional, and may be repeated.
   void close() const;
 
-  [[nodiscard]] const std::shared_ptr<runtime::ModelState>& state() const noexcept { return state_; }
+  [[nodiscard]] const std::shared_ptr<runtime::Service>& state() const noexcept { return state_; }
 
  private:
-  std::shared_ptr<runtime::ModelState> state_;
+  std::shared_ptr<runtime::Service> state_;
 };
 
 std::ostream& operator<<(std::ostream& out, const Model& model);

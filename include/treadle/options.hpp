@@ -37,6 +37,11 @@ struct LoadOptions {
   /// How many requests may be waiting or running at once. 0 chooses.
   std::size_t max_queue = 0;
 
+  /// Whether the model runs in a supervised worker process, which is replaced after a fault and shared across forks.
+  bool isolated = false;
+  /// How long an isolated model may hold requests and end none, before its worker counts as hung.
+  std::chrono::nanoseconds hang_timeout = std::chrono::seconds(60);
+
   /// Shape ranges by input name, for building a plan from ONNX, and for PyTorch.
   std::map<std::string, ShapeRange> shapes;
   /// "fp16" lets a plan built from ONNX use half precision. Empty or "fp32" keeps the file's own types.
@@ -52,7 +57,7 @@ struct LoadOptions {
 
   /// TensorRT plugin libraries to load first.
   std::vector<std::filesystem::path> plugins;
-  /// Whether a plan may run host code that it carries, as version-compatible plans do.
+  /// Whether code from the file may run: a Python file's, or the host code of a version-compatible plan.
   bool allow_host_code = false;
 
   /// Overrides of what is otherwise measured at load; 0 chooses.

@@ -9,7 +9,7 @@
 namespace treadle {
 
 namespace runtime {
-class SequenceState;
+class Steps;
 }
 
 /// One stream of steps through a recurrent model. Its state stays where the model runs and starts as zeros.
@@ -17,7 +17,7 @@ class SequenceState;
 /// leaves the state as it was. Copies refer to the same sequence, and every method is safe from any thread.
 class Sequence {
  public:
-  explicit Sequence(std::shared_ptr<runtime::SequenceState> state) : state_(std::move(state)) {}
+  explicit Sequence(std::shared_ptr<runtime::Steps> state) : state_(std::move(state)) {}
 
   Outputs operator()(Inputs inputs, const CallOptions& options = {}) const;
   [[nodiscard]] Future submit(Inputs inputs, const CallOptions& options = {}) const;
@@ -28,7 +28,7 @@ class Sequence {
   [[nodiscard]] const std::vector<TensorSpec>& outputs() const noexcept;
 
  private:
-  std::shared_ptr<runtime::SequenceState> state_;
+  std::shared_ptr<runtime::Steps> state_;
 };
 
 }  // namespace treadle

@@ -26,6 +26,8 @@ struct Stats {
   std::size_t card_bytes = 0;
   /// Pinned and card memory for requests on their way, shared by all models on the same cards.
   std::size_t staging_bytes = 0;
+  /// Times that an isolated model's worker was replaced.
+  std::uint64_t restarts = 0;
 };
 
 }  // namespace treadle

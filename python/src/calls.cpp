@@ -140,6 +140,7 @@ nb::dict stats_of(const Held<Model>& model) {
   entries["run_seconds"] = stats.run_seconds;
   entries["card_bytes"] = stats.card_bytes;
   entries["staging_bytes"] = stats.staging_bytes;
+  entries["restarts"] = stats.restarts;
   return entries;
 }
 

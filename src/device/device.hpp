@@ -37,6 +37,8 @@ class Device {
 
   /// Aligned to 512 bytes. Giving it back may wait for the card, so keep that off the dispatcher.
   [[nodiscard]] virtual Handle allocate(Memory memory, std::size_t bytes) = 0;
+  /// Has host memory serve as pinned until the handle goes, which may wait for the card. Null where it cannot.
+  [[nodiscard]] virtual Handle pin(void* start, std::size_t bytes) = 0;
 
   /// Never ordered against the legacy default stream. Its work goes ahead of that of a lower `urgency`.
   [[nodiscard]] virtual Handle create_stream(int urgency) = 0;

@@ -36,11 +36,11 @@ void Pool::grow(std::size_t bytes) {
   std::vector<Handle> unused = take_unused();
   Handle memory;
   try {
-    memory = device_.allocate(memory_, slab_bytes);
+    memory = make_slab_(slab_bytes);
   } catch (const OutOfMemory&) {
     // A nearly full card may still have room for this block alone.
     unused.clear();
-    memory = device_.allocate(memory_, slab_bytes = bytes);
+    memory = make_slab_(slab_bytes = bytes);
   }
   {
     auto* slab = static_cast<std::byte*>(memory.get());

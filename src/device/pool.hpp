@@ -16,10 +16,15 @@ namespace treadle::device {
 /// the variety of sizes. Giving a block back never calls the driver. Safe from any thread; must outlive its blocks.
 class Pool {
  public:
+  using Grown = std::function<void(std::vector<Handle>)>;
+
   /// Each time the pool grows, `grown` gets the slabs that proved too small, to free where waiting does no harm.
+  explicit Pool(
+      std::function<Handle(std::size_t bytes)> make_slab, Grown grown = [](const auto&) {})
+      : make_slab_(std::move(make_slab)), grown_(std::move(grown)) {}
   Pool(
-      Device& device, Memory memory, std::function<void(std::vector<Handle>)> grown = [](const auto&) {})
-      : device_(device), memory_(memory), grown_(std::move(grown)) {}
+      Device& device, Memory memory, Grown grown = [](const auto&) {})
+      : Pool([&device, memory](std::size_t bytes) { return device.allocate(memory, bytes); }, std::move(grown)) {}
 
   [[nodiscard]] Handle allocate(std::size_t bytes);
   /// Frees the slabs that hold no block.
@@ -41,9 +46,8 @@ class Pool {
   void add_gap(std::byte* start, std::size_t bytes);
   void remove_gap(std::byte* start, std::size_t bytes);
 
-  Device& device_;
-  Memory memory_;
-  std::function<void(std::vector<Handle>)> grown_;
+  std::function<Handle(std::size_t)> make_slab_;
+  Grown grown_;
   /// Held while a slab is added, so that a burst of callers adds one and not one each.
   std::mutex growth_mutex_;
   mutable os::BriefMutex mutex_;

@@ -20,21 +20,51 @@ void relax() noexcept;
 /// A named thread that takes no asynchronous signals, which stay with the program's own threads.
 [[nodiscard]] std::thread start_thread(const char* name, std::function<void()> body);
 
-/// This process's one `T`, made at first use. A forked child gets a new one, as the old one's threads are gone and its
-/// locks may be held. It is never destroyed, so that it stays usable during exit. `T()` must have no side effects.
+/// A value of which each process has its own, made at first use. A forked child gets a new one, as the old one's
+/// threads are gone and its locks may be held. Safe from any thread.
 template <class T>
-T& per_process() {
+class PerProcess {
+ public:
+  constexpr PerProcess() = default;
+  PerProcess(const PerProcess&) = delete;
+  PerProcess& operator=(const PerProcess&) = delete;
+  ~PerProcess() {
+    if (find() != nullptr) delete current_.load();
+  }
+
+  /// `make` must have no side effects, as two threads may both call it.
+  template <class Make>
+  T& get(const Make& make) {
+    Instance* seen = current_.load(std::memory_order_acquire);
+    if (seen != nullptr && seen->generation == fork_generation()) return seen->value;
+    std::unique_ptr<Instance> fresh(new Instance{seen, fork_generation(), make()});
+    return current_.compare_exchange_strong(seen, fresh.get()) ? fresh.release()->value : seen->value;
+  }
+
+  /// Null if this process has not made its own.
+  [[nodiscard]] T* find() const noexcept {
+    Instance* seen = current_.load(std::memory_order_acquire);
+    return seen != nullptr && seen->generation == fork_generation() ? &seen->value : nullptr;
+  }
+
+ private:
   struct Instance {
-    Instance* inherited = nullptr;
-    int generation = fork_generation();
+    Instance* inherited;
+    int generation;
     T value;
   };
-  static std::atomic<Instance*> current{nullptr};
-  Instance* seen = current.load(std::memory_order_acquire);
-  if (seen != nullptr && seen->generation == fork_generation()) return seen->value;
-  auto fresh = std::make_unique<Instance>();
-  fresh->inherited = seen;
-  return current.compare_exchange_strong(seen, fresh.get()) ? fresh.release()->value : seen->value;
+  std::atomic<Instance*> current_{nullptr};
+};
+
+/// This process's one `T`. It is never destroyed, so that it stays usable during exit.
+template <class T>
+T& per_process() {
+  static constinit union Kept {
+    constexpr Kept() : value() {}
+    ~Kept() {}  // NOLINT(modernize-use-equals-default): that would be deleted
+    PerProcess<T> value;
+  } kept;
+  return kept.value.get([] { return T(); });
 }
 
 }  // namespace treadle::os

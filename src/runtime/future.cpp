@@ -23,6 +23,8 @@ bool Future::ready() const { return completion_->has_ended(); }
 
 bool Future::cancel() const { return completion_->cancel(); }
 
+void Future::when_ready(std::function<void()> signal) const { completion_->on_end(std::move(signal)); }
+
 void Future::then(std::function<void(const Future&)> callback) const {
   constexpr std::size_t most_waiting = 4096;
   if (!runtime::ServingScope::is_active()) runtime::callbacks().wait_for_room(most_waiting);

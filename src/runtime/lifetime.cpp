@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "os/process.hpp"
-#include "runtime/model_state.hpp"
+#include "runtime/service.hpp"
 #include "runtime/task_queue.hpp"
 
 namespace treadle::runtime {
@@ -27,13 +27,13 @@ struct Process {
   std::atomic<bool> linger{false};
   std::mutex mutex;
   /// Also keeps what is left behind at exit reachable.
-  std::set<ModelState*> models;
+  std::set<Service*> models;
   std::set<std::string> libraries;
 };
 
 Process& process() { return os::per_process<Process>(); }
 
-void destroy(ModelState* model) noexcept {
+void destroy(Service* model) noexcept {
   if (model->is_inherited() || is_exiting()) return;
   if (ServingScope::is_active()) {
     chores().post([model] { destroy(model); });
@@ -54,9 +54,14 @@ ServingScope::ServingScope(bool serving) noexcept : outer_(std::exchange(serving
 ServingScope::~ServingScope() { serving_here = outer_; }
 bool ServingScope::is_active() noexcept { return serving_here; }
 
-std::shared_ptr<ModelState> manage(std::unique_ptr<ModelState> model) {
+void adopt(Service& model) {
   const std::scoped_lock lock(process().mutex);
-  process().models.insert(model.get());
+  process().models.insert(&model);
+}
+
+std::shared_ptr<Service> manage(std::unique_ptr<Service> model) {
+  adopt(*model);
+
   if (is_exiting()) model->stop_accepting();
   return {model.release(), destroy};
 }
@@ -70,7 +75,7 @@ void stop_before_statics_of(const std::string& library) {
 
 void stop_for_exit(bool linger) {
   Process& self = process();
-  std::set<ModelState*> models;
+  std::set<Service*> models;
   {
     const std::scoped_lock lock(self.mutex);
     exiting_here = true;
@@ -81,11 +86,11 @@ void stop_for_exit(bool linger) {
   }
   self.library_use->close();
   callbacks().stop(0s);
-  for (ModelState* model : models) model->stop_accepting();
-  for (ModelState* model : models) model->drop_queued();
+  for (Service* model : models) model->stop_accepting();
+  for (Service* model : models) model->drop_queued();
   const Time impatient = Clock::now() + patience_with_users;
   bool stuck = ServingScope::is_active();  // Then this thread is itself inside a run.
-  for (ModelState* model : models) stuck |= !model->drain(stuck || model->runs_users_code() ? impatient : never);
+  for (Service* model : models) stuck |= !model->drain(stuck || model->runs_users_code() ? impatient : never);
   self.library_use->wait_until_empty(stuck ? impatient : never);
   callbacks().stop(patience_with_users);
 }

@@ -10,7 +10,7 @@
 
 namespace treadle::runtime {
 
-class ModelState;
+class Service;
 
 /// Marks this thread as one that requests depend on, for a scope. Such a thread must not wait for a model to drain,
 /// so a close that it asks for is finished elsewhere.
@@ -28,7 +28,10 @@ class ServingScope {
 };
 
 /// Takes charge of a model, so that it is closed with its last handle and stopped at exit.
-[[nodiscard]] std::shared_ptr<ModelState> manage(std::unique_ptr<ModelState> model);
+[[nodiscard]] std::shared_ptr<Service> manage(std::unique_ptr<Service> model);
+
+/// Has a model that survived a fork stopped at this process's exit too.
+void adopt(Service& model);
 
 /// Makes exit wait until the ticket goes, for a load or a release that uses vendors' libraries.
 /// Throws Closed once exit has begun.

@@ -56,6 +56,22 @@ void Model::close() const {
   runtime::chores().post([state = state_] { state->close(); });
 }
 
+Sequence Model::sequence(const std::map<std::string, std::string>& state) const {
+  return quiet_at_exit([&] { return Sequence(state_->sequence(state)); });
+}
+
+Outputs Sequence::operator()(Inputs inputs, const CallOptions& options) const {
+  return quiet_at_exit([&] { return state_->call(std::move(inputs), options); });
+}
+
+Future Sequence::submit(Inputs inputs, const CallOptions& options) const {
+  return quiet_at_exit([&] { return Future(state_->submit(std::move(inputs), options)); });
+}
+
+void Sequence::reset() const { state_->reset(); }
+const std::vector<TensorSpec>& Sequence::inputs() const noexcept { return state_->inputs(); }
+const std::vector<TensorSpec>& Sequence::outputs() const noexcept { return state_->outputs(); }
+
 std::ostream& operator<<(std::ostream& out, const Model& model) { return out << model.describe(); }
 
 }  // namespace treadle

@@ -14,9 +14,6 @@
 namespace treadle::runtime {
 namespace {
 
-constexpr std::size_t usual_queue = 4096;
-constexpr std::size_t most_queued_bytes = std::size_t{1} << 30;
-
 // Where the caller's own inputs are, which is where its outputs go.
 Place place_of(const Order& order) {
   for (std::size_t i = 0; i < order.inputs.size(); ++i) {
@@ -29,21 +26,15 @@ Place place_of(const Order& order) {
 
 ModelState::ModelState(std::string name, std::vector<std::unique_ptr<Replica>> replicas, LoadOptions options,
                        std::string note)
-    : name_(std::move(name)),
+    : Service(std::move(name)),
       note_(std::move(note)),
       options_(std::move(options)),
       replicas_(std::move(replicas)),
       output_specs_(std::make_shared<const std::vector<TensorSpec>>(facts().signature.outputs)),
-      admission_(std::make_shared<Admission>(name_, options_.max_queue != 0 ? options_.max_queue : usual_queue,
-                                             most_queued_bytes)),
+      admission_(make_admission(this->name(), options_.max_queue)),
       tuner_(replicas_, options_, [this](Replica& replica, std::vector<TensorView> inputs) {
         return call_on(replica, {.inputs = std::move(inputs), .internal = true}).release();
       }) {}
-
-Order ModelState::order_for(Inputs inputs, const CallOptions& options) const {
-  refuse_if_inherited();
-  return {arrange(facts().signature.inputs, std::move(inputs)), options, deadline_after(options.timeout)};
-}
 
 void ModelState::check(const Order& order) const {
   Request scratch;
@@ -62,9 +53,8 @@ std::shared_ptr<Completion> ModelState::submit(Order order) {
 }
 
 Admission::Ticket ModelState::reserve(const Order& order, std::size_t result_bytes) {
-  return admission_->enter(total_bytes(order.inputs) + result_bytes, order.options, order.deadline, [this] {
-    for (const auto& replica : replicas_) replica->drop_queued(nullptr);
-  });
+  return admission_->enter(total_bytes(order.inputs) + result_bytes, order.options, order.deadline,
+                           [this] { drop(nullptr); });
 }
 
 void ModelState::await(Completion& completion, const Order& order) {
@@ -100,9 +90,9 @@ void ModelState::tune() {
 }
 
 std::string ModelState::describe() const {
-  std::string text = name_ + (healthy()                                   ? ""
-                              : admission_->is_closed() || is_inherited() ? " (closed)"
-                                                                          : " (its card is lost)");
+  std::string text = name() + (healthy()                                   ? ""
+                               : admission_->is_closed() || is_inherited() ? " (closed)"
+                                                                           : " (its card is lost)");
   text += fmt::format("\n  back end  {}\n", facts().backend);
   if (!note_.empty()) text += fmt::format("  note      {}\n", note_);
   for (const TensorSpec& spec : facts().signature.inputs) text += fmt::format("  input     {}\n", to_text(spec));
@@ -142,46 +132,20 @@ std::size_t ModelState::appetite(const Order& order) const {
   const std::int64_t rows = tactics.batching ? std::max<std::int64_t>(1, tactics.batching->rows_in(order.inputs)) : 1;
   const std::int64_t lanes = on_card ? 16 : replicas_.front()->batch_lanes();
   const auto requests = static_cast<std::size_t>(std::max(2 * lanes, tactics.merge ? 3 * tactics.most_rows / rows : 0));
-  const std::size_t affordable = std::max<std::size_t>(2, most_queued_bytes / 4 / (total_bytes(order.inputs) + 1));
-  return std::min({requests * replicas_.size(), affordable, admission_->most_requests()});
+  return std::min(requests * replicas_.size(), affordable(order));
 }
 
-void ModelState::close(void (*while_waiting)()) {
-  if (is_inherited()) return;
-  stop_accepting();
-  try {
-    const Admission::Ticket using_libraries = hold_off_exit();
-    for (const auto& replica : replicas_) replica->drop_queued(nullptr);
-    // A function that never returns would keep this close, and so the exit, waiting for ever.
-    while (!drain(Clock::now() + interrupt_interval)) {
-      if (is_exiting()) return;
-      try {
-        if (while_waiting != nullptr) while_waiting();
-      } catch (...) {
-        drop_queued();
-        throw;
-      }
-    }
-    const std::scoped_lock lock(release_mutex_);
-    if (std::exchange(released_, true)) return;
-    for (const auto& replica : replicas_) replica->release();
-  } catch (const Closed&) {
-    return;  // The process is exiting, and frees everything itself.
-  }
+std::vector<int> ModelState::split_axes() const {
+  const std::optional<Batching>& batching = tuner_.tactics().batching;
+  return batching ? batching->input_axes : std::vector<int>();
 }
 
-void ModelState::drop_queued() {
-  if (is_inherited()) return;
-  const auto reason = std::make_exception_ptr(Closed(fmt::format("{} was closed before this request ran", name_)));
+void ModelState::drop(const std::exception_ptr& reason) {
   for (const auto& replica : replicas_) replica->drop_queued(reason);
 }
 
-void ModelState::refuse_if_inherited() const {
-  if (!is_inherited()) return;
-  throw Closed(fmt::format(
-      "{} was loaded before this process was forked, and its threads stayed behind; load it after the fork (under "
-      "gunicorn, without --preload), or start workers with spawn",
-      name_));
+void ModelState::release() {
+  for (const auto& replica : replicas_) replica->release();
 }
 
 Replica& ModelState::replica_for(const Order& order) const {
@@ -205,7 +169,7 @@ Replica& ModelState::replica_for(const Order& order) const {
     if (best == nullptr || burden(*replica) < burden(*best)) best = replica.get();
   }
   if (best == nullptr) {
-    throw InvalidInput(fmt::format("an input is on cuda:{}, and {} runs on {}; move it there", card, name_,
+    throw InvalidInput(fmt::format("an input is on cuda:{}, and {} runs on {}; move it there", card, this->name(),
                                    replicas_.front()->card() == nullptr ? "the CPU" : "another card"));
   }
   return *best;
@@ -216,7 +180,8 @@ ModelState::Started ModelState::start(Order& order, Replica& replica) {
   const Admission::Ticket visit = order.ticket && !is_exiting() ? order.ticket.companion() : admission_->visit();
   const Tactics& tactics = tuner_.tactics();
   auto request = std::make_unique<Request>();
-  request->delivery = {.card = replica.card(), .place = place_of(order)};
+  request->delivery = {.card = replica.card(), .place = place_of(order), .as_staged = order.pinned.owner != nullptr};
+  request->pinned = order.pinned;
   if (const std::int64_t part_rows = route(tactics, replica, order, *request)) {
     // Its parts would each wait for room.
     if (!order.options.wait && !order.ticket) order.ticket = reserve(order);

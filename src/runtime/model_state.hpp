@@ -1,58 +1,48 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
+#include "runtime/service.hpp"
 #include "runtime/tuning/tuner.hpp"
 
 namespace treadle::runtime {
 
-/// What a Model refers to. A request goes one way through it: check, route, admit, and hand to a replica.
-/// Safe from any thread. Owned through `manage`.
-class ModelState {
+/// A model in this process. A request goes one way through it: check, route, admit, and hand to a replica.
+/// Safe from any thread.
+class ModelState final : public Service {
  public:
   /// `note` says why the model is where it is, if that needs saying.
   ModelState(std::string name, std::vector<std::unique_ptr<Replica>> replicas, LoadOptions options, std::string note);
 
-  /// Checks a request's names and types, and starts its timeout.
-  [[nodiscard]] Order order_for(Inputs inputs, const CallOptions& options) const;
+  [[nodiscard]] const backend::Facts& facts() const noexcept override { return replicas_.front()->facts(); }
+  [[nodiscard]] Card* card() const noexcept override { return replicas_.front()->card(); }
+  [[nodiscard]] std::vector<int> split_axes() const override;
+  [[nodiscard]] Admission& admission() const override { return *admission_; }
+
   /// Throws what `submit` would for the order's shapes and places.
   void check(const Order& order) const;
-  [[nodiscard]] Outputs call(Order order);
-  [[nodiscard]] std::shared_ptr<Completion> submit(Order order);
-
+  [[nodiscard]] std::shared_ptr<Completion> submit(Order order) override;
+  [[nodiscard]] Outputs call(Order order) override;
+  void await(Completion& completion, const Order& order) override;
+  [[nodiscard]] std::size_t appetite(const Order& order) const override;
+  [[nodiscard]] std::shared_ptr<Steps> sequence(const std::map<std::string, std::string>& state) override;
   /// A place in the queue, for an order that will be submitted later.
   [[nodiscard]] Admission::Ticket reserve(const Order& order, std::size_t result_bytes = 0);
-  /// Waits for a request of this model's as its caller.
-  void await(Completion& completion, const Order& order);
   /// A copy of an input that outlives its caller's memory, in the same place.
   [[nodiscard]] Tensor hold(const TensorView& input) const;
 
-  void warm_up(const std::vector<Shape>& shapes);
+  void warm_up(const std::vector<Shape>& shapes) override;
   /// Ends the load: runs the trials, and forgets `progress`.
   void tune();
   [[nodiscard]] const LoadOptions& options() const noexcept { return options_; }
   [[nodiscard]] const Tuner& tuner() const noexcept { return tuner_; }
 
-  [[nodiscard]] const backend::Facts& facts() const noexcept { return replicas_.front()->facts(); }
-  [[nodiscard]] std::string describe() const;
-  [[nodiscard]] Stats stats() const;
-  [[nodiscard]] bool healthy() const;
-  /// How many requests like this one keep the model busy.
-  [[nodiscard]] std::size_t appetite(const Order& order) const;
-
-  /// Stops accepting, drains, and frees. If `while_waiting` throws, what is queued is dropped. See also lifetime.hpp.
-  void close(void (*while_waiting)() = nullptr);
-  void stop_accepting() { admission_->close(); }
-  void drop_queued();
-  /// Whether all that was accepted had ended by `until`.
-  bool drain(Time until) { return admission_->wait_until_empty(until); }
-  [[nodiscard]] bool runs_users_code() const noexcept { return replicas_.front()->runs_users_code(); }
-  /// Whether this process is a fork of the one that loaded the model.
-  [[nodiscard]] bool is_inherited() const noexcept { return generation_ != os::fork_generation(); }
-  void refuse_if_inherited() const;
+  [[nodiscard]] std::string describe() const override;
+  [[nodiscard]] Stats stats() const override;
+  [[nodiscard]] bool healthy() const override;
+  [[nodiscard]] bool runs_users_code() const noexcept override { return replicas_.front()->runs_users_code(); }
 
  private:
   struct Started {
@@ -61,15 +51,15 @@ class ModelState {
     std::optional<Delivery> delivery;
   };
 
+  void drop(const std::exception_ptr& reason) override;
+  void release() override;
   [[nodiscard]] Replica& replica_for(const Order& order) const;
   [[nodiscard]] Started start(Order& order, Replica& replica);
   [[nodiscard]] Outputs call_on(Replica& replica, Order order);
   void retry_trial_after(Completion& completion, const Order& order, const Admission::Ticket& ticket);
 
-  std::string name_;
   std::string note_;
   LoadOptions options_;
-  int generation_ = os::fork_generation();
   std::vector<std::unique_ptr<Replica>> replicas_;
   Outputs::Specs output_specs_;
   std::shared_ptr<Counters> counters_ = std::make_shared<Counters>();
@@ -77,8 +67,6 @@ class ModelState {
   Tuner tuner_;
   /// Whether the last caller's wait was short enough to spin through.
   std::atomic<bool> answers_quickly_{true};
-  std::mutex release_mutex_;
-  bool released_ = false;
 };
 
 }  // namespace treadle::runtime

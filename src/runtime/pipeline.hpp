@@ -3,15 +3,14 @@
 #include <deque>
 #include <memory>
 
-#include "runtime/model_state.hpp"
+#include "runtime/service.hpp"
 
 namespace treadle::runtime {
 
 /// The requests of one `map`, in order, and no more of them than keep the model busy. One thread at a time.
 class Pipeline {
  public:
-  Pipeline(std::shared_ptr<ModelState> model, const CallOptions& options)
-      : model_(std::move(model)), options_(options) {}
+  Pipeline(std::shared_ptr<Service> model, const CallOptions& options) : model_(std::move(model)), options_(options) {}
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
   /// Cancels what has not started.
@@ -28,7 +27,7 @@ class Pipeline {
   [[nodiscard]] Outputs pop();
 
  private:
-  std::shared_ptr<ModelState> model_;
+  std::shared_ptr<Service> model_;
   CallOptions options_;
   std::deque<std::shared_ptr<Completion>> pending_;
   std::size_t window_ = 1;

@@ -14,6 +14,7 @@ bool is_quick_to_deliver(const Request& request) {
   constexpr std::size_t quick_bytes = 32 << 10;
   const bool is_cut = request.delivery.padding != nullptr;
   if (request.delivery.card == nullptr) return true;  // On the host, this is a lane's thread and no dispatcher.
+  if (request.delivery.as_staged && !is_cut) return true;
   std::size_t bytes = 0;
   for (const Tensor& result : request.results) {
     if (result.place().on_card() && is_cut) return false;
@@ -45,7 +46,7 @@ Outputs Delivery::operator()(const Outputs::Specs& specs, std::vector<Tensor> re
     const bool is_cut = wanted.shape != result.shape();
     if (result.place().on_card()) {
       if (is_cut) result = card->concatenate(std::span(&wanted, 1), no_axis, result.place());
-    } else if (is_cut || card != nullptr) {
+    } else if (is_cut || (card != nullptr && !as_staged)) {
       result = Tensor::copy_of(wanted);
     }
   }

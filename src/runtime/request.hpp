@@ -16,6 +16,13 @@ class Card;
 struct Prepared;
 struct Transfer;
 
+/// Pinned memory that a worker's client lends for one request: its inputs, laid out as one block, and room for results.
+struct Loan {
+  /// Points to the inputs. The client has the memory back once this has gone.
+  std::shared_ptr<void> owner;
+  std::span<std::byte> room;
+};
+
 /// What a caller asks for, in the caller's own memory. Lives on the caller's thread.
 struct Order {
   /// In the model's order, and of its types.
@@ -36,6 +43,8 @@ struct Order {
   std::vector<bool> keep;
   /// A place in the queue that was taken beforehand.
   Admission::Ticket ticket;
+  /// Where set, the card reads the inputs where they are, and the results are not copied for the caller.
+  Loan pinned;
 };
 
 /// How a request's results become the caller's own. A plain value, valid while its model's state lives.
@@ -47,6 +56,8 @@ struct Delivery {
   /// Set where the inputs were padded, from `length`.
   const Padding* padding = nullptr;
   std::int64_t length = 0;
+  /// Whether results may stay in staging memory, as the caller lets go of them at once.
+  bool as_staged = false;
 
   [[nodiscard]] Outputs operator()(const Outputs::Specs& specs, std::vector<Tensor> results) const;
 };
@@ -63,6 +74,7 @@ struct Request final : schedule::Job {
   Delivery delivery;
   bool caller_delivers = false;
   std::vector<bool> keep;
+  Loan pinned;
 
   /// Null where it runs alone, exactly as it is.
   const Batching* batching = nullptr;

@@ -1,5 +1,3 @@
-#include "treadle/sequence.hpp"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -7,19 +5,17 @@
 
 #include "core/numeric.hpp"
 #include "runtime/deadlines.hpp"
-#include "runtime/lifetime.hpp"
 #include "runtime/model_state.hpp"
 #include "runtime/task_queue.hpp"
 #include "runtime/tuning/batch_trial.hpp"
 #include "treadle/errors.hpp"
-#include "treadle/model.hpp"
 
-namespace treadle {
-namespace runtime {
+namespace treadle::runtime {
+namespace {
 
-/// What a Sequence refers to. One step at a time is with the model; the rest wait here, each with its place in the
+/// A sequence in this process. One step at a time is with the model; the rest wait here, each with its place in the
 /// model's queue. Safe from any thread.
-class SequenceState : public std::enable_shared_from_this<SequenceState> {
+class SequenceState final : public Steps, public std::enable_shared_from_this<SequenceState> {
  public:
   SequenceState(std::shared_ptr<ModelState> model, const std::map<std::string, std::string>& state)
       : model_(std::move(model)) {
@@ -47,18 +43,18 @@ class SequenceState : public std::enable_shared_from_this<SequenceState> {
     outputs_ = std::make_shared<const std::vector<TensorSpec>>(std::move(outputs));
   }
 
-  [[nodiscard]] const std::vector<TensorSpec>& inputs() const noexcept { return inputs_; }
-  [[nodiscard]] const std::vector<TensorSpec>& outputs() const noexcept { return *outputs_; }
-  void reset() { reset_ = true; }
+  [[nodiscard]] const std::vector<TensorSpec>& inputs() const noexcept override { return inputs_; }
+  [[nodiscard]] const std::vector<TensorSpec>& outputs() const noexcept override { return *outputs_; }
+  void reset() override { reset_ = true; }
 
-  Outputs call(Inputs inputs, const CallOptions& options) {
+  Outputs call(Inputs inputs, const CallOptions& options) override {
     const Order waiting{.options = options, .deadline = deadline_after(options.timeout)};
     const std::shared_ptr<Completion> completion = submit(std::move(inputs), options);
     model_->await(*completion, waiting);
     return std::move(completion->outputs());
   }
 
-  std::shared_ptr<Completion> submit(Inputs inputs, const CallOptions& options) {
+  std::shared_ptr<Completion> submit(Inputs inputs, const CallOptions& options) override {
     model_->refuse_if_inherited();
     auto step = std::make_shared<Step>();
     step->given = arrange(inputs_, std::move(inputs));
@@ -222,22 +218,10 @@ class SequenceState : public std::enable_shared_from_this<SequenceState> {
   std::int64_t rows_ = 0;
 };
 
-}  // namespace runtime
+}  // namespace
 
-Sequence Model::sequence(const std::map<std::string, std::string>& state) const {
-  return Sequence(std::make_shared<runtime::SequenceState>(state_, state));
+std::shared_ptr<Steps> ModelState::sequence(const std::map<std::string, std::string>& state) {
+  return std::make_shared<SequenceState>(std::static_pointer_cast<ModelState>(shared_from_this()), state);
 }
 
-Outputs Sequence::operator()(Inputs inputs, const CallOptions& options) const {
-  return runtime::quiet_at_exit([&] { return state_->call(std::move(inputs), options); });
-}
-
-Future Sequence::submit(Inputs inputs, const CallOptions& options) const {
-  return runtime::quiet_at_exit([&] { return Future(state_->submit(std::move(inputs), options)); });
-}
-
-void Sequence::reset() const { state_->reset(); }
-const std::vector<TensorSpec>& Sequence::inputs() const noexcept { return state_->inputs(); }
-const std::vector<TensorSpec>& Sequence::outputs() const noexcept { return state_->outputs(); }
-
-}  // namespace treadle
+}  // namespace treadle::runtime

@@ -169,6 +169,17 @@ Handle SimulatedCard::allocate(Memory memory, std::size_t bytes) {
           }};
 }
 
+Handle SimulatedCard::pin(void* start, std::size_t bytes) {
+  if (faulted_) return nullptr;
+  require(!holds(Memory::pinned, start, 1), "memory is pinned twice");
+  const std::scoped_lock lock(memory_mutex_);
+  allocations_[static_cast<char*>(start)] = {bytes, Memory::pinned};
+  return {start, [this](void* done) {
+            const std::scoped_lock unpinning(memory_mutex_);
+            allocations_.erase(static_cast<char*>(done));
+          }};
+}
+
 Handle SimulatedCard::create_stream(int urgency) {
   const bool urgent = urgency > 0;
   check_health();

@@ -37,6 +37,7 @@ class SimulatedCard final : public device::Device {
   [[nodiscard]] std::string name() const override { return "simulated card"; }
   device::Handle make_current() override;
   device::Handle allocate(device::Memory memory, std::size_t bytes) override;
+  device::Handle pin(void* start, std::size_t bytes) override;
   device::Handle create_stream(int urgency) override;
   device::Handle create_event() override;
   void record(void* event, void* stream) override;

@@ -114,6 +114,16 @@ class CudaDevice final : public Device {
     }
   }
 
+  Handle pin(void* start, std::size_t bytes) override {
+    const unsigned flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+    if (unchecked(driver_.cuMemHostRegister, start, bytes, flags) != CUDA_SUCCESS) return nullptr;
+    Handle pinned(start, [this](void* done) { unchecked(driver_.cuMemHostUnregister, done); });
+    // Our kernels use the host's address, which some systems do not map on the card.
+    CUdeviceptr address = 0;
+    unchecked(driver_.cuMemHostGetDevicePointer, &address, start, 0);
+    return reinterpret_cast<void*>(address) == start ? pinned : nullptr;
+  }
+
   // The driver clamps a priority to the card's range, in which lower is sooner.
   Handle create_stream(int urgency) override {
     return streams_.at(urgency).take([&] { return new_stream(-urgency); });

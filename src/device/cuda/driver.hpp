@@ -30,6 +30,9 @@ namespace treadle::device {
   CALL(cuMemFree)                   \
   CALL(cuMemFreeHost)               \
   CALL(cuMemHostAlloc)              \
+  CALL(cuMemHostGetDevicePointer)   \
+  CALL(cuMemHostRegister)           \
+  CALL(cuMemHostUnregister)         \
   CALL(cuMemcpyAsync)               \
   CALL(cuModuleGetFunction)         \
   CALL(cuModuleLoadData)            \

@@ -39,12 +39,14 @@ std::pair<device::Handle, std::size_t> share_block(std::vector<TensorView>& view
 
 void stage_host_inputs(Card& card, const Signature& signature, const Order& order, Traffic traffic, Request& request) {
   const auto on_host = [&](std::size_t i) { return !order.inputs[i].place.on_card(); };
-  const auto [pinned, bytes] =
-      share_block(request.inputs, on_host, {}, [&](std::size_t size) { return card.allocate(Memory::pinned, size); });
+  const bool is_lent = order.pinned.owner && request.delivery.padding == nullptr;
+  const auto [pinned, bytes] = share_block(request.inputs, on_host, {}, [&](std::size_t size) {
+    return is_lent ? order.pinned.owner : card.allocate(Memory::pinned, size);
+  });
   if (!pinned) return;
   request.memory.push_back(pinned);
   for (std::size_t i = 0; i < order.inputs.size(); ++i) {
-    if (!on_host(i)) continue;
+    if (!on_host(i) || is_lent) continue;
     const TensorView& from = order.inputs[i];
     const TensorView& to = request.inputs[i];
     if (to.shape != from.shape) {
@@ -130,7 +132,10 @@ void stage_results(Card& card, std::vector<TensorView> outputs, Traffic traffic,
                                 return card.allocate(Memory::card, size);
                               }).first;
   const auto [returned, bytes] = share_block(outputs, std::not_fn(is_kept), users, [&](std::size_t size) {
-    return users.on_card() ? card.allocate_for_user(size, users.stream) : card.allocate(Memory::pinned, size);
+    if (users.on_card()) return card.allocate_for_user(size, users.stream);
+    const Loan& loan = request.pinned;
+    return size <= loan.room.size() ? device::Handle(loan.owner, loan.room.data())
+                                    : card.allocate(Memory::pinned, size);
   });
   request.download = {};
   if (!users.on_card() && goes_by_copy_engine(bytes, traffic))

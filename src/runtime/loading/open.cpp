@@ -83,8 +83,8 @@ Model open_replicas(const std::string& name, std::vector<std::unique_ptr<Replica
   const std::string backend = facts.backend;
   if (const auto make_example = std::exchange(options.make_example, nullptr))
     options.example = make_example(facts.signature.inputs);
-  const std::shared_ptr<ModelState> state =
-      manage(std::make_unique<ModelState>(name, std::move(replicas), std::move(options), note));
+  const auto state = std::static_pointer_cast<ModelState>(
+      manage(std::make_unique<ModelState>(name, std::move(replicas), std::move(options), note)));
   stop_before_statics_of(backend);
   if (before_tuning) before_tuning(*state);
   state->tune();
