@@ -114,6 +114,11 @@ std::string ModelFile::fingerprint() const {
   return digests;
 }
 
+std::string metadata_prefix(std::string_view json) {
+  const auto length = static_cast<std::uint32_t>(json.size());
+  return std::string(reinterpret_cast<const char*>(&length), sizeof length).append(json);
+}
+
 std::string builder_of(std::string_view plan) {
   if (plan.starts_with("vtrt")) return "TensorRT-RTX";
   if (plan.starts_with("ptrt")) return "TensorRT 8.5 or older";

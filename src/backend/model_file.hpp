@@ -29,6 +29,9 @@ struct ModelFile {
   std::vector<std::string> order;
 };
 
+/// What to write before a plan, so that `ModelFile` and Ultralytics find this JSON object there.
+[[nodiscard]] std::string metadata_prefix(std::string_view json);
+
 /// Such as "TensorRT 10.3.0", from a plan's undocumented header; empty where that does not say. For messages only.
 [[nodiscard]] std::string builder_of(std::string_view plan);
 

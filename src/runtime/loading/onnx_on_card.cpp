@@ -10,6 +10,7 @@
 #include "backend/onnxruntime/session.hpp"
 #include "backend/tensorrt/engine.hpp"
 #include "core/layout.hpp"
+#include "os/files.hpp"
 #include "runtime/card/card_replica.hpp"
 #include "runtime/loading/plan_check.hpp"
 #include "runtime/tuning/batch_trial.hpp"
@@ -99,6 +100,11 @@ class Conversion {
     });
   }
 
+  /// Of the last card that was opened.
+  [[nodiscard]] ModelFile take_plan() { return std::move(plan_); }
+  /// Neither checked nor cached.
+  [[nodiscard]] ModelFile build_without_card() { return plan_in(build_entry()); }
+
  private:
   struct Built {
     std::string content;
@@ -118,14 +124,15 @@ class Conversion {
         if (options_.progress) options_.progress("the cached plan no longer loads");
       }
     }
-    std::string entry = build_entry(card);
+    const device::Handle current = card.device().make_current();
+    std::string entry = build_entry();
     std::unique_ptr<Replica> replica = load_entry(card, entry);
     require_same_tensors(replica->facts().signature);
     built_[key] = {std::move(entry), replica.get()};
     return replica;
   }
 
-  std::string build_entry(Card& card) {
+  std::string build_entry() {
     if (!reference_) reference_ = backend::ort::open_session(onnx_.path);
     const Signature& signature = reference_->facts().signature;
     const auto ranges = ranges_to_build(signature, options_);
@@ -134,7 +141,6 @@ class Conversion {
       for (const TensorSpec& spec : *specs) header["order"].push_back(spec.name);
     }
     const Heartbeat heartbeat(options_, fmt::format("building a plan with {}", library_->version()));
-    const device::Handle current = card.device().make_current();
     try {
       return header.dump() + '\n' + library_->build(onnx_.path, ranges, half());
     } catch (const ModelError& error) {
@@ -142,13 +148,16 @@ class Conversion {
     }
   }
 
-  [[nodiscard]] std::unique_ptr<Replica> load_entry(Card& card, const std::string& entry) const {
+  [[nodiscard]] static ModelFile plan_in(const std::string& entry) {
     const std::size_t line_end = entry.find('\n');
     const auto header = nlohmann::json::parse(entry.substr(0, line_end));
-    const ModelFile plan{
-        .bytes = entry.substr(line_end + 1), .metadata = header.at("metadata"), .order = header.at("order")};
+    return {.bytes = entry.substr(line_end + 1), .metadata = header.at("metadata"), .order = header.at("order")};
+  }
+
+  [[nodiscard]] std::unique_ptr<Replica> load_entry(Card& card, const std::string& entry) {
+    plan_ = plan_in(entry);
     const auto loader = [&](device::Budget& budget) {
-      return backend::trt::load_plan(library_, plan, options_, budget);
+      return backend::trt::load_plan(library_, plan_, options_, budget);
     };
     return make_card_replica(card, loader, name_, options_);
   }
@@ -170,6 +179,7 @@ class Conversion {
   backend::Cache cache_;
   std::string key_;
   std::unique_ptr<backend::HostEngine> reference_;
+  ModelFile plan_;
   /// New plans by key, to be cached once checked.
   std::map<std::string, Built> built_;
 };
@@ -180,6 +190,34 @@ Model open_onnx_on_cards(const std::string& name, const ModelFile& onnx,
                          const std::shared_ptr<backend::trt::Library>& library, const std::vector<int>& cards,
                          const LoadOptions& options) {
   return Conversion(name, onnx, library, options).open(cards);
+}
+
+ModelFile build_plan(const std::filesystem::path& path, const LoadOptions& options) {
+  // The plan is loaded only to be checked.
+  LoadOptions plain = options;
+  plain.batch = plain.graphs = false;
+  plain.pad.clear();
+  ModelFile plan;
+  std::ignore = guarded_load(path.string(), [&] {
+    const Placement placement(plain);
+    const ModelFile onnx = ModelFile::read(path);
+    if (onnx.format != ModelFile::Format::onnx) throw InvalidInput("it is a plan already; give its ONNX file");
+    if (placement.cards.empty()) throw InvalidInput("a plan is built for a card, and the device is 'cpu'");
+    const std::string name = path.filename();
+    Conversion conversion(name, onnx, backend::trt::find_library(), plain);
+    if (placement.automatic && !os::has_nvidia_card()) {
+      if (plain.verify) {
+        throw ModelError(
+            "there is no NVIDIA card to check a plan on; TensorRT-RTX can build one without, if `verify` is off");
+      }
+      plan = conversion.build_without_card();
+    } else {
+      conversion.open({placement.cards.front()}).close();
+      plan = conversion.take_plan();
+    }
+    return Model(nullptr);
+  });
+  return plan;
 }
 
 }  // namespace treadle::runtime

@@ -20,4 +20,8 @@ class Unbuildable : public ModelError {
                                        const std::shared_ptr<backend::trt::Library>& library,
                                        const std::vector<int>& cards, const LoadOptions& options);
 
+/// The plan that `load` would use for an ONNX file on the first card, built and checked unless the cache has it.
+/// With `verify` off, a machine with no card will do, if TensorRT can build there.
+[[nodiscard]] backend::ModelFile build_plan(const std::filesystem::path& onnx, const LoadOptions& options);
+
 }  // namespace treadle::runtime
