@@ -1,19 +1,32 @@
 # Each target sets up what it needs: Debian's packages where there is apt, and Python's in .venv.
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
+# OFF rebuilds less after an edit.
+UNITY ?= ON
+# What `make wheel` gives to pip.
+WHEEL_SOURCE ?= .
+# The roots of TensorRT SDKs, for `make check-sdks`.
+SDKS ?=
+
+export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_NOHASHDIR := 1
 
 BIN := .venv/bin
-BUILD_PACKAGES := g++ cmake ninja-build libfmt-dev nlohmann-json3-dev libxxhash-dev
-TEST_PACKAGES := $(BUILD_PACKAGES) libgtest-dev libgmock-dev
+LIBRARY_PACKAGES := g++ cmake ninja-build libfmt-dev nlohmann-json3-dev libxxhash-dev \
+  libjpeg-dev libpng-dev libwebp-dev libtiff-dev libstb-dev
+BUILD_PACKAGES := $(LIBRARY_PACKAGES) libcli11-dev libzip-dev \
+  libev-dev libnghttp2-dev libprotobuf-dev libprotozero-dev rapidjson-dev libboost1.81-dev libssl-dev zlib1g-dev
+TEST_PACKAGES := $(BUILD_PACKAGES) ccache libgtest-dev libgmock-dev libheif1 chromium curl openssl
 INSTALL_PACKAGES := PYTHON=$(PYTHON) bash .ci/install-packages
 CTEST := ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir
 PYTEST := PYTHONPATH=build/dev/python $(BIN)/python -m pytest -q
 TIDY := $(BIN)/run-clang-tidy.py -clang-tidy-binary $(BIN)/clang-tidy -quiet -hide-progress -j $(JOBS) -p build/dev
-# Tests set variables, exit on purpose, keep constant fixtures, and are compiled as unity builds.
-RELAXED_IN_TESTS := -concurrency-mt-unsafe,-performance-inefficient-vector-operation,-bugprone-suspicious-include,-bugprone-throwing-static-initialization
+# Tests set variables, exit on purpose, and keep constant fixtures.
+RELAXED_IN_TESTS := -concurrency-mt-unsafe,-performance-inefficient-vector-operation,-bugprone-throwing-static-initialization
 CXX_FILES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.hpp' '*.cu')
 
-.PHONY: build configure demo test test-gpu lint format sanitize sanitize-tsan sanitize-asan
+.PHONY: build configure demo wheel test test-gpu test-packages check-sdks lint format sanitize sanitize-tsan sanitize-asan
 .NOTPARALLEL:
 
 build: configure
@@ -21,23 +34,43 @@ build: configure
 
 configure: .venv/has-build
 	$(INSTALL_PACKAGES) $(TEST_PACKAGES)
-	cmake --preset dev
+	cmake --preset dev -DTREADLE_UNITY=$(UNITY)
 
 demo: .venv/has-demo
-	$(INSTALL_PACKAGES) $(BUILD_PACKAGES)
-	cmake --preset release -B build/demo -DTREADLE_PYTHON=ON -DTREADLE_CUDA=OFF \
-	  -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
+	$(INSTALL_PACKAGES) $(LIBRARY_PACKAGES)
+	cmake --preset release -B build/demo -DTREADLE_PYTHON=ON -DTREADLE_CUDA=OFF -DTREADLE_COMMAND=OFF \
+	  -DTREADLE_SERVER=OFF -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
 	cmake --build build/demo --parallel $(JOBS)
 	PYTHONPATH=build/demo/python $(BIN)/python examples/demo/nearest_sentence.py
 
+# build/wheels holds the wheel as pip makes it, and dist the same with the system's libraries that it needs.
+wheel: .venv/has-wheel
+	$(INSTALL_PACKAGES) $(BUILD_PACKAGES)
+	rm -rf build/wheels build/pip dist/treadle-*.whl && mkdir -p build/pip
+	TMPDIR="$(CURDIR)/build/pip" $(BIN)/python -m pip wheel --no-deps --wheel-dir build/wheels "$(WHEEL_SOURCE)"
+	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/wheels/*.whl
+
 test: .venv/has-test build
 	$(CTEST) build/dev --label-exclude gpu
-	$(PYTEST) -m "not gpu"
+	$(PYTEST) -m "not gpu" --numprocesses $(JOBS) --maxprocesses 4
 
 test-gpu: .venv/has-gpu build
 	nvidia-smi --list-gpus
 	$(CTEST) build/dev --label-regex gpu
 	$(PYTEST) -m gpu --numprocesses auto --maxprocesses 8
+
+# The wheels are of the last commit, by its git URL.
+test-packages: .venv/has-test build
+	$(MAKE) wheel WHEEL_SOURCE="git+file://$(CURDIR)@$$(git rev-parse HEAD)"
+	$(PYTEST) tests/packages
+
+check-sdks:
+	$(if $(SDKS),,$(error Name the SDKs' folders: make check-sdks SDKS="/opt/TensorRT-10.16 /opt/TensorRT-11.1"))
+	for sdk in $(SDKS); do \
+	  $(CXX) -std=c++20 -fsyntax-only -Wall -Wextra -Werror -Wno-missing-field-initializers -Iinclude -Isrc \
+	    -isystem $$sdk/include -isystem "$$(dirname "$$(command -v nvcc)")/../include" src/backend/tensorrt/sdk*.cpp \
+	    && echo "compiles against $$sdk" || exit; \
+	done
 
 # clang-tidy sees what this machine builds, and so TensorRT's SDK only where its headers are.
 lint: .venv/has-lint configure
@@ -45,8 +78,8 @@ lint: .venv/has-lint configure
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	$(TIDY) '^(?!.*/(\.venv|tests/cpp|tests/standin)/).*\.cpp$$'
-	$(TIDY) -checks=$(RELAXED_IN_TESTS) '/tests/(cpp|standin)/'
+	$(TIDY) '^(?!.*/(\.venv|tests)/).*\.(cpp|cxx)$$'
+	$(TIDY) -checks=$(RELAXED_IN_TESTS) '/tests/'
 
 format: .venv/has-lint
 	$(BIN)/clang-format -i $(CXX_FILES)

@@ -19,7 +19,9 @@ struct Arguments {
 
 // CLI11 would read a path as a stream does, which stops at a space and drops quotes.
 CLI::Option* add_path(CLI::App& command, const std::string& names, std::filesystem::path& path, const char* help) {
-  return command.add_option_function<std::string>(names, [&path](const std::string& text) { path = text; }, help)
+  return command
+      .add_option_function<std::string>(
+          names, [&path](const std::string& text) { path = text; }, help)
       ->type_name("PATH");
 }
 
@@ -51,8 +53,10 @@ void add_building_options(CLI::App& command, ModelArguments& model) {
   command.add_option("--optShapes,--opt-shapes", model.opt_shapes, "The shapes to tune for");
   command.add_option("--maxShapes,--max-shapes", model.max_shapes, "The largest shapes");
   command.add_option("--max-batch", options.max_batch, "The most rows in a batch");
-  command.add_flag_callback("--fp16", [&] { options.precision = "fp16"; }, "Allow half precision (TensorRT 10)");
-  command.add_flag_callback("--no-verify", [&] { options.verify = false; }, "Do not compare with ONNX Runtime");
+  command.add_flag_callback(
+      "--fp16", [&] { options.precision = "fp16"; }, "Allow half precision (TensorRT 10)");
+  command.add_flag_callback(
+      "--no-verify", [&] { options.verify = false; }, "Do not compare with ONNX Runtime");
   add_path(command, "--cache", options.cache, "The folder for plans and compiled kernels");
   command.option_defaults()->group("Options");
 }
@@ -72,11 +76,14 @@ void add_loading_options(CLI::App& command, ModelArguments& model) {
       ->type_name("NAME VALUE");
   command.add_option("--memory-limit", options.memory_limit, "The most card memory to take, such as 2GiB")
       ->transform(CLI::AsSizeValue(true).description(""))
+      ->transform(between(0, 1e18))
       ->type_name("SIZE");
   command.add_flag("--isolated", options.isolated, "Run the model in a supervised worker process");
   command.add_option("--lanes", options.lanes, "How many batches may run at once; measured by default");
-  command.add_flag_callback("--no-batch", [&] { options.batch = false; }, "Never let requests share a batch");
-  command.add_flag_callback("--no-graphs", [&] { options.graphs = false; }, "Capture no CUDA graphs");
+  command.add_flag_callback(
+      "--no-batch", [&] { options.batch = false; }, "Never let requests share a batch");
+  command.add_flag_callback(
+      "--no-graphs", [&] { options.graphs = false; }, "Capture no CUDA graphs");
   command.option_defaults()->group("Options");
 }
 

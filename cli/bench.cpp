@@ -53,7 +53,8 @@ void prepare_for(const Model& model, const std::vector<Tensor>& request, bool is
     model(runtime::views_of(request));
   } catch (const ModelError& error) {
     if (!is_invented) throw;
-    throw InvalidInput(fmt::format("the model rejects an invented request; give --example or --shapes ({})", error.what()));
+    throw InvalidInput(
+        fmt::format("the model rejects an invented request; give --example or --shapes ({})", error.what()));
   }
   model.warm_up(shapes);
 }
@@ -113,7 +114,8 @@ Report measure_model(const ModelArguments& source, const BenchArguments& argumen
   // Treadle also takes requests that it must split or fill up, and the engine alone does not.
   if (state->facts().signature.profile_for(inputs)) {
     report.contenders.push_back(
-        {"one lock", "one_lock", measure_steps(report, arguments.seconds, "one lock", [&] { engine->call(request); }, {})});
+        {"one lock", "one_lock",
+         measure_steps(report, arguments.seconds, "one lock", [&] { engine->call(request); }, {})});
   }
   report.ceiling = find_ceiling(*engine, *state, request, arguments.seconds / 4);
   return report;
@@ -134,13 +136,15 @@ std::string as_text(const Report& report) {
   std::string text = fmt::format("{} on {}\n", report.model, report.backend);
   for (const TensorSpec& input : report.request) text += fmt::format("  request   {}\n", to_text(input));
   text += "\n" + as_table(rows) + "\n\n";
-  if (!report.ceiling) return text + "  ceiling   unknown, as the engine alone cannot be captured in a graph at this shape";
+  if (!report.ceiling)
+    return text + "  ceiling   unknown, as the engine alone cannot be captured in a graph at this shape";
 
   const Ceiling& ceiling = *report.ceiling;
   const char* lane = report.on_card ? "stream" : "thread";
   const double best = std::ranges::max(report.contenders.front().measurements, {}, &Measurement::rate).rate;
-  text += fmt::format("  ceiling   {}/s, with {} request(s) a batch on {} {}(s); Treadle reached {:.0f}%\n  overlap  ",
-                      rounded(ceiling.rate), rounded(ceiling.requests), ceiling.streams, lane, 100 * best / ceiling.rate);
+  text +=
+      fmt::format("  ceiling   {}/s, with {} request(s) a batch on {} {}(s); Treadle reached {:.0f}%\n  overlap  ",
+                  rounded(ceiling.rate), rounded(ceiling.requests), ceiling.streams, lane, 100 * best / ceiling.rate);
   for (const auto& [streams, rate] : ceiling.unbatched)
     text += fmt::format(" {}/s on {}{}", rounded(rate), streams, streams == 1 ? fmt::format(" {},", lane) : ",");
   return text + " with no batching";
@@ -161,7 +165,8 @@ Json as_json(const Report& report) {
   }
   Json& ceiling = json["ceiling"];
   if (!report.ceiling) return json;
-  ceiling = {{"rate", report.ceiling->rate}, {"requests", report.ceiling->requests}, {"streams", report.ceiling->streams}};
+  ceiling = {
+      {"rate", report.ceiling->rate}, {"requests", report.ceiling->requests}, {"streams", report.ceiling->streams}};
   for (const auto& [streams, rate] : report.ceiling->unbatched)
     ceiling["unbatched"].push_back({{"streams", streams}, {"rate", rate}});
   return json;

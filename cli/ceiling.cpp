@@ -28,7 +28,8 @@ std::vector<TrialBatch> batches_to_try(const runtime::ModelState& model, const s
   }
   std::set<std::int64_t> sizes;
   for (const std::int64_t wanted : {rows, tactics.most_rows / 4, tactics.most_rows / 2, tactics.most_rows}) {
-    sizes.insert(tactics.batching->size_for(model.facts().signature, row, tactics.merge ? std::max(rows, wanted) : rows));
+    sizes.insert(
+        tactics.batching->size_for(model.facts().signature, row, tactics.merge ? std::max(rows, wanted) : rows));
   }
   std::vector<TrialBatch> batches;
   for (const std::array<std::span<const TensorView>, 1> parts{row}; const std::int64_t size : sizes)

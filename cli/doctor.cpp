@@ -52,8 +52,8 @@ std::string remedy_for_start(int error) {
 std::optional<DriverSurvey> examine_driver(std::vector<Finding>& findings) {
   try {
     DriverSurvey driver = DriverSurvey::take();
-    const std::string found = fmt::format("{}{}for {}", driver.release, driver.release.empty() ? "" : ", ",
-                                          cuda_text(driver.cuda_version));
+    const std::string found =
+        fmt::format("{}{}for {}", driver.release, driver.release.empty() ? "" : ", ", cuda_text(driver.cuda_version));
     findings.push_back(driver.error == 0 ? Finding{"driver", Verdict::ok, found}
                                          : Finding{"driver", Verdict::problem,
                                                    fmt::format("{}, does not start: {}", found, driver.error_name),
@@ -107,7 +107,8 @@ std::vector<Finding> examine_machine() {
     findings.push_back(examine_card(ordinal, driver->cards[ordinal]));
 
   const int major = (driver ? driver->cuda_version : built_cuda) >= 13000 ? 13 : 12;
-  const std::string install_tensorrt = fmt::format("install the TensorRT for this driver: `pip install tensorrt-cu{}`", major);
+  const std::string install_tensorrt =
+      fmt::format("install the TensorRT for this driver: `pip install tensorrt-cu{}`", major);
   findings.push_back(examine("TensorRT", cards > 0 ? Verdict::problem : Verdict::absent, install_tensorrt, [] {
     const auto library = backend::trt::find_library();
     return fmt::format("{} through {}", library->version(), library->route());

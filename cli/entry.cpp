@@ -1,6 +1,5 @@
 #include "entry.hpp"
 
-
 #include "arguments.hpp"
 #include "serve.hpp"
 #include "terminal.hpp"

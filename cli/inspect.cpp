@@ -43,7 +43,8 @@ Json decisions_of(const Model& model) {
   for (std::string line; std::getline(lines, line);) {
     if (!line.starts_with("  ") || line.size() < text_column || line[2] == ' ') continue;
     const std::string topic = line.substr(2, line.find_last_not_of(' ', text_column - 1) - 1);
-    if (topic != "input" && topic != "output" && topic != "back end") decisions[topic].push_back(line.substr(text_column));
+    if (topic != "input" && topic != "output" && topic != "back end")
+      decisions[topic].push_back(line.substr(text_column));
   }
   return decisions;
 }

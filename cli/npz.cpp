@@ -72,8 +72,9 @@ void write_npz(const std::filesystem::path& path, const Outputs& outputs) {
   };
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     std::string& header = headers.emplace_back(npy_header(outputs[i]));
-    const std::array<zip_buffer_fragment_t, 2> pieces{{{reinterpret_cast<zip_uint8_t*>(header.data()), header.size()},
-                                                       {static_cast<zip_uint8_t*>(outputs[i].data()), outputs[i].bytes()}}};
+    const std::array<zip_buffer_fragment_t, 2> pieces{
+        {{reinterpret_cast<zip_uint8_t*>(header.data()), header.size()},
+         {static_cast<zip_uint8_t*>(outputs[i].data()), outputs[i].bytes()}}};
     zip_source_t* const source = zip_source_buffer_fragment(archive.get(), pieces.data(), pieces.size(), 0);
     check(source != nullptr);
     const zip_int64_t index = zip_file_add(archive.get(), (outputs.name(i) + ".npy").c_str(), source, 0);

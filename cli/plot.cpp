@@ -18,9 +18,11 @@ constexpr std::array curve_colours{"#0969da", "#cf5b1f"};
 // XML allows no control characters, nor bytes that are not UTF-8.
 std::string as_xml(const std::string& text) {
   std::string escaped;
-  for (const char letter : Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace)).get<std::string>()) {
+  for (const char letter :
+       Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace)).get<std::string>()) {
     const bool is_markup = letter == '<' || letter == '>' || letter == '&';
-    escaped += is_markup ? fmt::format("&#{};", int{letter}) : std::string(1, static_cast<unsigned char>(letter) < ' ' ? ' ' : letter);
+    escaped += is_markup ? fmt::format("&#{};", int{letter})
+                         : std::string(1, static_cast<unsigned char>(letter) < ' ' ? ' ' : letter);
   }
   return escaped;
 }
@@ -56,7 +58,9 @@ std::string draw_panel(const Panel& panel, const std::string& axis, const std::v
     return panel.logarithmic ? std::log(std::max(1.0, value / ticks.front())) : value;
   };
   const auto y = [&](double value) { return std::lerp(plot_bottom, plot_top, scaled(value) / scaled(ticks.back())); };
-  const auto x = [&](std::size_t i) { return std::lerp(plot_left, plot_right, (double(i) + 0.5) / double(steps.size())); };
+  const auto x = [&](std::size_t i) {
+    return std::lerp(plot_left, plot_right, (double(i) + 0.5) / double(steps.size()));
+  };
 
   std::string svg = label_at(plot_left, plot_top - 38, panel.title, "font-weight='bold'");
   for (const double tick : ticks)
@@ -77,7 +81,8 @@ std::string draw_panel(const Panel& panel, const std::string& axis, const std::v
   }
   if (!panel.ceiling) return svg;
   return svg + rule_at(y(*panel.ceiling), "stroke='#555' stroke-dasharray='6 4'") +
-         label_at(plot_right, plot_top - 16, "- - ceiling, " + rounded(*panel.ceiling), "fill='#555' text-anchor='end'");
+         label_at(plot_right, plot_top - 16, "- - ceiling, " + rounded(*panel.ceiling),
+                  "fill='#555' text-anchor='end'");
 }
 
 }  // namespace

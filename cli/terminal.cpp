@@ -41,7 +41,11 @@ void say(std::string_view text) {
     throw std::system_error(errno, std::generic_category(), "cannot write the results");
 }
 
-void complain(std::string_view text) { write_line(stderr, "treadle: " + printable(text) + '\n', false); }
+void complain(std::string_view text) {
+  std::string line = "treadle: " + printable(text);
+  std::ranges::replace(line, '\n', ' ');
+  write_line(stderr, line + '\n', false);
+}
 
 void show_progress(std::string_view step, std::size_t done, std::size_t total) {
   winsize window{};

@@ -11,7 +11,7 @@ namespace treadle::cli {
 
 /// Prints a line of results. Control characters, which a file's names could hold, are shown as escapes.
 void say(std::string_view text);
-/// Prints an error or a warning likewise.
+/// Prints an error or a warning likewise, on one line.
 void complain(std::string_view text);
 
 /// Shows what is being done, until the next line is printed, and only on a terminal. A `total` adds a bar.
