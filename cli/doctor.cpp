@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <optional>
 
 #include "backend/onnxruntime/api.hpp"
@@ -114,14 +113,15 @@ std::vector<Finding> examine_machine() {
     return fmt::format("{} through {}", library->version(), library->route());
   }));
   findings.push_back(examine("ONNX Runtime", Verdict::problem, "ONNX files need it, on a card too; plans do not", [] {
-    self_test("cpu", false);
-    return backend::ort::Api::get().version + ", and a test model runs on the CPU";
+    const std::string version = backend::ort::Api::get().version;
+    self_test("cpu");
+    return version + ", and a test model runs on the CPU";
   }));
   if (std::ranges::count(findings, Verdict::problem, &Finding::verdict) > 0) return findings;
 
   if (cards > 0) {
     findings.push_back(examine("on the card", Verdict::problem, "free the card's memory, or " + install_tensorrt, [] {
-      self_test("cuda:0", false);
+      self_test("cuda:0");
       return "a test model builds, and runs on cuda:0";
     }));
   }

@@ -29,7 +29,7 @@ std::string doubling_onnx() {
 
 }  // namespace
 
-void self_test(const std::string& device, bool isolated) {
+void self_test(const std::string& device) {
   namespace fs = std::filesystem;
   std::string folder = fs::temp_directory_path() / "treadle-doctor-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr)
@@ -38,7 +38,7 @@ void self_test(const std::string& device, bool isolated) {
   const fs::path path = folder + "/test.onnx";
   os::replace_file(path, {doubling_onnx()});
 
-  const Model model = load(path, {.devices = {device}, .isolated = isolated, .cache = folder, .lanes = 1});
+  const Model model = load(path, {.devices = {device}, .cache = folder, .lanes = 1});
   const std::array<float, 4> x{1, 2, 3, 4};
   if (!std::ranges::equal(model(view(x, {1, 4}))[0].values<float>(), std::array<float, 4>{2, 4, 6, 8}))
     throw ModelError("a test model gave a wrong answer");
