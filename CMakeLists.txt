@@ -7,7 +7,7 @@ option(TREADLE_COMMAND "Build the treadle command" ON)
 option(TREADLE_SERVER "Build the server" ON)
 option(TREADLE_TESTS "Build the tests" OFF)
 option(TREADLE_BENCHMARKS "Build the benchmarks' C++ callers" OFF)
-option(TREADLE_UNITY "Compile each folder as one file: far quicker from scratch, and slower after an edit" ON)
+option(TREADLE_UNITY "Compile each folder as one file: far quicker from scratch, and slower after an edit" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
