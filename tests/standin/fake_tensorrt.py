@@ -1,15 +1,19 @@
-"""The strict stand-in, shaped like NVIDIA's Python package: a refusal is a false result and a report, not an error."""
+"""The strict stand-in, shaped like NVIDIA's Python package: a refusal is a false result and a report, not an error.
+
+Each flavour has only what that version has. test_tensorrt_versions.py holds it to the published bindings.
+"""
 
 import collections
 import enum
 import os
+import pathlib
 import sys
 import types
 import weakref
 
 import _standin
 
-VERSIONS = {"10": "10.3.0", "11": "11.1.0.106", "rtx": "1.4.0.76"}
+VERSIONS = {"10": "10.3.0", "10.16": "10.16.1.11", "11": "11.1.0.106", "rtx": "1.4.0.76"}
 
 #: What has been asked of the package, for tests to read.
 seen = collections.Counter()
@@ -18,15 +22,18 @@ seen = collections.Counter()
 def install(flavour):
     """Has Treadle find this flavour, on simulated cards."""
     package = types.ModuleType(f"fake_tensorrt_{flavour}")
-    shared = [Logger, IErrorRecorder, IOutputAllocator, Runtime, Builder, OnnxParser, init_libnvinfer_plugins]
+    shared = [Logger, IErrorRecorder, IOutputAllocator, Runtime, Builder, OnnxParser]
+    shared += [init_libnvinfer_plugins, get_plugin_registry]
     shared += [TensorIOMode, TensorLocation, TensorFormat, ExecutionContextAllocationStrategy]
     own = {
         "10": [BuilderFlag, NetworkDefinitionCreationFlag],
-        "11": [],
-        "rtx": [IRuntimeCache, DynamicShapesKernelSpecializationStrategy],
+        "10.16": [BuilderFlag, NetworkDefinitionCreationFlag, PreviewFeature],
+        "11": [PreviewFeature],
+        "rtx": [PreviewFeature, IRuntimeCache, DynamicShapesKernelSpecializationStrategy],
     }
     vars(package).update({member.__name__: member for member in shared + own[flavour]}, __version__=VERSIONS[flavour])
-    Runtime.engine_class = {"10": Engine10, "11": Engine11, "rtx": EngineRtx}[flavour]
+    Runtime._engine_class = {"10": Engine10, "10.16": Engine11, "11": Engine11, "rtx": EngineRtx}[flavour]
+    Builder._always_strongly_typed = BuilderFlag not in own[flavour]
     if flavour == "rtx":
         _standin.play_rtx()
     sys.modules[package.__name__] = package
@@ -42,9 +49,12 @@ DynamicShapesKernelSpecializationStrategy = enum.Enum("DynamicShapesKernelSpecia
 BuilderFlag = enum.Enum("BuilderFlag", "FP16")
 NetworkDefinitionCreationFlag = enum.IntEnum("NetworkDefinitionCreationFlag", "STRONGLY_TYPED")
 
+Severity = enum.Enum("Severity", "INTERNAL_ERROR")
+PreviewFeature = enum.Enum("PreviewFeature", "RUNTIME_ACTIVATION_RESIZE_10_10")
+
 
 class Logger:
-    INTERNAL_ERROR = 0
+    INTERNAL_ERROR = Severity.INTERNAL_ERROR
 
     def __init__(self, _severity):
         seen["loggers"] += 1
@@ -63,6 +73,16 @@ def init_libnvinfer_plugins(_logger, _namespace):
     return True
 
 
+class IPluginRegistry:
+    def load_library(self, path):
+        seen[f"plugins of {path}"] += 1
+        return True if seen[f"plugins of {path}"] == 1 else None
+
+
+def get_plugin_registry():
+    return IPluginRegistry()
+
+
 def _attempt(recorder, refusal, call, *arguments):
     try:
         result = call(*arguments)
@@ -74,7 +94,7 @@ def _attempt(recorder, refusal, call, *arguments):
 
 
 class Runtime:
-    engine_class = None
+    _engine_class = None
 
     def __init__(self, _logger):
         self.error_recorder = None
@@ -89,7 +109,7 @@ class Runtime:
         strict = _attempt(self.error_recorder, None, _standin.deserialize, bytes(plan), self.engine_host_code_allowed)
         if strict is None:
             return None
-        self._engines.add(engine := self.engine_class(strict, self.error_recorder))
+        self._engines.add(engine := self._engine_class(strict, self.error_recorder))
         return engine
 
 
@@ -143,35 +163,39 @@ class EngineRtx(Engine10):
 
     def create_execution_context(self, config):
         seen[config.dynamic_shapes_kernel_specialization_strategy.name] += 1
-        config.cache.kernels = config.cache.kernels or b"kernels"
-        return super().create_execution_context(config.allocation)
+        config._cache._kernels = config._cache._kernels or b"kernels"
+        return super().create_execution_context(config._allocation)
 
 
 class RuntimeConfig:
-    allocation = ExecutionContextAllocationStrategy.STATIC
+    _allocation = ExecutionContextAllocationStrategy.STATIC
     dynamic_shapes_kernel_specialization_strategy = DynamicShapesKernelSpecializationStrategy.LAZY
-    cache = None
+    _cache = None
 
     def create_runtime_cache(self):
         return IRuntimeCache()
 
     def set_execution_context_allocation_strategy(self, strategy):
-        self.allocation = strategy
+        self._allocation = strategy
 
     def set_runtime_cache(self, cache):
-        self.cache = cache
+        self._cache = cache
         return True
 
 
 class IRuntimeCache:
-    kernels = b""
+    _kernels = b""
 
     def serialize(self):
-        return memoryview(self.kernels)
+        return memoryview(self._kernels)
 
     def deserialize(self, kernels):
-        self.kernels = bytes(kernels)
-        seen["kernels loaded"] += self.kernels == b"kernels"
+        self._kernels = bytes(kernels)
+        seen["kernels loaded"] += self._kernels == b"kernels"
+        return self._kernels == b"kernels"
+
+    def reset(self):
+        self._kernels = b""
         return True
 
 
@@ -229,18 +253,29 @@ class Profile(dict):
 
 
 class BuilderConfig:
-    profile = Profile()
+    _profile = Profile()
+    _half = False
 
     def set_flag(self, flag):
         seen[flag.name] += 1
+        self._half = flag is BuilderFlag.FP16
+
+    def set_preview_feature(self, feature, enable):
+        seen[feature.name] += enable
 
     def add_optimization_profile(self, profile):
-        self.profile = profile
+        self._profile = profile
         return 0
+
+
+class INetworkDefinition:
+    def __init__(self, builder, strongly_typed):
+        self._builder, self._strongly_typed = builder, strongly_typed
 
 
 class Builder:
     error_recorder = None
+    _always_strongly_typed = False
 
     def __init__(self, _logger):
         pass
@@ -252,19 +287,37 @@ class Builder:
         return Profile()
 
     def create_network(self, flags):
-        seen["strongly typed"] += flags == 1 << NetworkDefinitionCreationFlag.STRONGLY_TYPED
-        return types.SimpleNamespace()
+        asks_for_types = flags == 1 << NetworkDefinitionCreationFlag.STRONGLY_TYPED
+        seen["strongly typed"] += asks_for_types
+        return INetworkDefinition(self, asks_for_types or self._always_strongly_typed)
 
     def build_serialized_network(self, network, config):
         seen["builds"] += 1
-        plan = _attempt(self.error_recorder, None, _standin.build, network.path, dict(config.profile))
+        _standin.require(
+            network._strongly_typed != config._half, "the file's types are kept in half precision, or lost"
+        )
+        plan = _attempt(self.error_recorder, None, _standin.build, network._path, dict(config._profile))
         return plan and memoryview(plan)
 
 
+class ParserError:
+    def desc(self):
+        return "the file holds no graph"
+
+
 class OnnxParser:
+    num_errors = 0
+
     def __init__(self, network, _logger):
         self._network = network
 
     def parse_from_file(self, path):
-        self._network.path = path
-        return True
+        _standin.require(
+            not self._network._builder.error_recorder, "a parser sees a recorder, and will crash when freed"
+        )
+        self._network._path = path
+        self.num_errors = int(b"<unparsable>" in pathlib.Path(path).read_bytes())
+        return self.num_errors == 0
+
+    def get_error(self, _index):
+        return ParserError()
