@@ -43,10 +43,11 @@ def push_new_context() -> Any:
     return check(cuda.cuCtxCreate(None, 0, first_card()))
 
 
-def build(least: Shape, most: Shape, seed: int = 0) -> bytes:
-    builder = trt.Builder(LOGGER)
-    graph, config = builder.create_network(0), builder.create_builder_config()
-    parser = trt.OnnxParser(graph, LOGGER)
+def build(least: Shape, most: Shape, seed: int = 0, logger: Any = LOGGER) -> bytes:
+    builder = trt.Builder(logger)
+    graph = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    config = builder.create_builder_config()
+    parser = trt.OnnxParser(graph, logger)
     require(parser.parse(network(least, most, seed)), "parse")
     if least != most:
         profile = builder.create_optimization_profile()
@@ -61,7 +62,7 @@ class Engine:
     def __init__(self, least: Shape, most: Shape, seed: int = 0, logger: Any = LOGGER) -> None:
         self.most = most
         self.runtime = trt.Runtime(logger)
-        self.engine = self.runtime.deserialize_cuda_engine(build(least, most, seed))
+        self.engine = self.runtime.deserialize_cuda_engine(build(least, most, seed, logger))
 
     def __del__(self) -> None:
         self.engine = None
