@@ -70,7 +70,7 @@ void explain(const Row& one, const Row& most) {
   const double slowdown = most.milliseconds / one.milliseconds;
   const double gain = most.overlap / slowdown;
   std::printf("%.1f runs overlapped, and each took %.1f times as long as alone: %s\n", most.overlap, slowdown,
-              gain >= 1.5 ? "one run leaves room, so lanes pay."
+              gain >= 1.5       ? "one run leaves room, so lanes pay."
               : most.busy > 0.9 ? "one run all but fills the device, so lanes only share it out."
                                 : "the device is often idle, so the callers are the limit.");
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -16,12 +17,19 @@ struct Stats {
   std::uint64_t batches = 0;
   /// Rows that those batches held.
   std::uint64_t rows = 0;
+  /// How many held at most 1, 2, 4 and so on to 128 rows, and how many held more. Each counts once.
+  std::array<std::uint64_t, 9> batch_sizes{};
   /// Batches that replayed a CUDA graph.
   std::uint64_t graph_hits = 0;
   /// Summed over requests, from arrival to the start of their batch.
   double queue_seconds = 0;
   /// Summed over batches.
   double run_seconds = 0;
+  /// The time for which at least one batch was in flight, and its share of the time since the load.
+  double busy_seconds = 0;
+  double busy_share = 0;
+  /// The mean number of lanes at work, while any was.
+  double overlap = 0;
   /// The model's weights, arenas and I/O buffers.
   std::size_t card_bytes = 0;
   /// Pinned and card memory for requests on their way, shared by all models on the same cards.

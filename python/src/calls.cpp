@@ -138,6 +138,9 @@ nb::dict stats_of(const Held<Model>& model) {
   entries["graph_hits"] = stats.graph_hits;
   entries["queue_seconds"] = stats.queue_seconds;
   entries["run_seconds"] = stats.run_seconds;
+  entries["busy_seconds"] = stats.busy_seconds;
+  entries["busy_share"] = stats.busy_share;
+  entries["overlap"] = stats.overlap;
   entries["card_bytes"] = stats.card_bytes;
   entries["staging_bytes"] = stats.staging_bytes;
   entries["restarts"] = stats.restarts;

@@ -20,6 +20,7 @@ LanePool::LanePool(int lanes, MakeLane make_lane)
 
 void LanePool::add(std::unique_ptr<Request> request) {
   const Time now = Clock::now();
+  if (request->journey) request->journey->queued = now;
   std::unique_lock lock(mutex_);
   scheduler_.add(std::move(request), now);
   dispatch(std::move(lock), now);
@@ -101,7 +102,7 @@ void LanePool::serve(Slot& slot) {
 void LanePool::execute(schedule::Batch batch, bool for_this_thread) {
   Slot& slot = slots_[batch.lane];
   const Requests requests = batch.jobs;
-  const Time started = Clock::now();
+  trace::Run run = begin_run(batch, Clock::now());
   const LanePool* const outer = std::exchange(running_here, this);
   std::vector<std::exception_ptr> errors(requests.size(), attempt(slot, requests, for_this_thread));
   if (errors.front() && requests.size() > 1) {
@@ -109,8 +110,9 @@ void LanePool::execute(schedule::Batch batch, bool for_this_thread) {
     for (std::size_t i = 0; i < requests.size(); ++i) errors[i] = attempt(slot, requests.subspan(i, 1), false);
   }
   running_here = outer;
-  const Time ended = Clock::now();
-  count_batch(batch, started, ended, false);
+  const Time ended = run.ended = Clock::now();
+  if (!errors.back()) run.on_card = slot.lane->last_card_times();
+  end_run(batch, run);
 
   std::unique_lock lock(mutex_);
   slot.busy = false;

@@ -18,6 +18,8 @@ class BlockingLane {
   virtual ~BlockingLane() = default;
   /// Fills in each request's results, or throws.
   virtual void run(Requests requests) = 0;
+  /// The last run's, where the lane is traced.
+  [[nodiscard]] virtual trace::CardTimes last_card_times() const noexcept { return {}; }
 };
 
 /// Lanes whose runs may block or need Python, each with a thread of its own. Lanes and threads are made at first use.

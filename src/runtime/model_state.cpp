@@ -34,7 +34,9 @@ ModelState::ModelState(std::string name, std::vector<std::unique_ptr<Replica>> r
       admission_(make_admission(this->name(), options_.max_queue)),
       tuner_(replicas_, options_, [this](Replica& replica, std::vector<TensorView> inputs) {
         return call_on(replica, {.inputs = std::move(inputs), .internal = true}).release();
-      }) {}
+      }) {
+  counters_->tracks = trace::open(this->name());
+}
 
 void ModelState::check(const Order& order) const {
   Request scratch;
@@ -87,6 +89,7 @@ void ModelState::warm_up(const std::vector<Shape>& shapes) {
 void ModelState::tune() {
   const std::shared_ptr<void> forget(nullptr, [this](void*) { options_.progress = options_.warn = nullptr; });
   tuner_.start();
+  counters_->loaded = Clock::now();
 }
 
 std::string ModelState::describe() const {
@@ -110,11 +113,16 @@ Stats ModelState::stats() const {
   const Counters& counters = *counters_;
   Stats stats{.requests = counters.ended,
               .failures = counters.failures,
-              .batches = counters.batches,
               .rows = counters.rows,
               .graph_hits = counters.graph_hits,
               .queue_seconds = to_seconds(Duration(counters.queue_nanoseconds)),
-              .run_seconds = to_seconds(Duration(counters.run_nanoseconds))};
+              .run_seconds = to_seconds(Duration(counters.run_nanoseconds)),
+              .busy_seconds = to_seconds(counters.busy.total())};
+  std::ranges::copy(counters.batch_sizes, stats.batch_sizes.begin());
+  for (const std::uint64_t count : stats.batch_sizes) stats.batches += count;
+  stats.busy_share = std::min(1.0, stats.busy_seconds / to_seconds(Clock::now() - counters.loaded));
+  // Batches still in flight count as busy time, and not yet as run time.
+  if (stats.busy_seconds > 0) stats.overlap = std::max(1.0, stats.run_seconds / stats.busy_seconds);
   stats.pending = counters.accepted - stats.requests;
   for (const auto& replica : replicas_) replica->add_memory_to(stats);
   return stats;
@@ -146,6 +154,7 @@ void ModelState::drop(const std::exception_ptr& reason) {
 
 void ModelState::release() {
   for (const auto& replica : replicas_) replica->release();
+  if (counters_->tracks) trace::flush();
 }
 
 Replica& ModelState::replica_for(const Order& order) const {
@@ -210,6 +219,10 @@ ModelState::Started ModelState::start(Order& order, Replica& replica) {
   request->priority = order.options.priority;
   request->deadline = order.deadline;
   request->arrival = Clock::now();
+  if (counters_->tracks && !order.internal) {
+    request->journey = std::make_shared<trace::Journey>(counters_->tracks, request->arrival);
+    if (order.blocking) order.journey = request->journey;
+  }
   request->memory.reserve(4);
   request->memory.push_back(replica.presence());
   try {

@@ -1,6 +1,7 @@
 #include "runtime/request.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <new>
 
 #include "runtime/card/card.hpp"
@@ -36,6 +37,8 @@ void deliver(Request& request) {
     end(request, {}, current_error());
   }
 }
+
+Counters* counters_of(const schedule::Batch& batch) { return as_request(batch.jobs.front()).completion->counters(); }
 
 }  // namespace
 
@@ -76,16 +79,36 @@ void finish_dropped(schedule::Jobs& dropped, const std::exception_ptr& reason) {
   dropped.clear();
 }
 
-void count_batch(const schedule::Batch& batch, Time started, Time ended, bool replayed) {
-  Counters* counters = as_request(batch.jobs.front()).completion->counters();
+trace::Run begin_run(const schedule::Batch& batch, Time now) {
+  trace::Run run{.lane = batch.lane, .rows = batch.rows, .launched = now, .started = now};
+  Counters* counters = counters_of(batch);
+  if (counters == nullptr) return run;
+  counters->busy.enter(now);
+  if (!counters->tracks) return run;
+  if (const Card* card = as_request(batch.jobs.front()).delivery.card) run.card = card->device().ordinal();
+  trace::begin(*counters->tracks, run);
+  return run;
+}
+
+void end_run(const schedule::Batch& batch, const trace::Run& run) {
+  Counters* counters = counters_of(batch);
   if (counters == nullptr) return;
   Duration queued{};
-  for (const auto& job : batch.jobs) queued += std::max(started, job->arrival) - job->arrival;
-  ++counters->batches;
-  if (replayed) ++counters->graph_hits;
+  for (const auto& job : batch.jobs) {
+    queued += std::max(run.started, job->arrival) - job->arrival;
+    if (trace::Journey* journey = as_request(job).journey.get()) {
+      journey->started = run.started;
+      journey->ended = run.ended;
+    }
+  }
+  const std::size_t size_class = std::bit_width(static_cast<std::uint64_t>(std::max<std::int64_t>(batch.rows, 1) - 1));
+  ++counters->batch_sizes[std::min(size_class, counters->batch_sizes.size() - 1)];
+  if (run.replayed) ++counters->graph_hits;
   counters->rows += batch.rows;
   counters->queue_nanoseconds += queued.count();
-  counters->run_nanoseconds += (ended - started).count();
+  counters->run_nanoseconds += (run.ended - run.started).count();
+  counters->busy.leave(run.ended);
+  if (counters->tracks) trace::end(counters->tracks, run);
 }
 
 std::exception_ptr current_error() {

@@ -45,6 +45,8 @@ struct Order {
   Admission::Ticket ticket;
   /// Where set, the card reads the inputs where they are, and the results are not copied for the caller.
   Loan pinned;
+  /// Where traced, a caller who waits shares the request's, so that it ends with the call.
+  std::shared_ptr<trace::Journey> journey;
 };
 
 /// How a request's results become the caller's own. A plain value, valid while its model's state lives.
@@ -69,6 +71,8 @@ struct Request final : schedule::Job {
 
   /// First, so that it goes last: until then the model stays loaded.
   Admission::Ticket ticket;
+  /// Null unless traced.
+  std::shared_ptr<trace::Journey> journey;
   std::shared_ptr<Completion> completion;
   Outputs::Specs output_specs;
   Delivery delivery;
@@ -107,7 +111,9 @@ using Requests = std::span<const std::unique_ptr<schedule::Job>>;
 void finish(std::unique_ptr<schedule::Job> job, const std::exception_ptr& error = nullptr);
 /// Ends what a scheduler dropped: as late, unless it has ended already or there is another `reason`.
 void finish_dropped(schedule::Jobs& dropped, const std::exception_ptr& reason = nullptr);
-void count_batch(const schedule::Batch& batch, Time started, Time ended, bool replayed);
+/// These two count and trace a batch, and come in pairs. The caller fills in the rest of the run between them.
+[[nodiscard]] trace::Run begin_run(const schedule::Batch& batch, Time now);
+void end_run(const schedule::Batch& batch, const trace::Run& run);
 
 /// The exception being handled, as one of Treadle's.
 [[nodiscard]] std::exception_ptr current_error();

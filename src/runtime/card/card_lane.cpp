@@ -63,6 +63,10 @@ CardLane::CardLane(const CardModel& model)
       ended_(model.card.allocate(device::Memory::pinned, 2 * sizeof(std::uint32_t))),
       input_memory_(model.budget) {
   std::memset(ended_.get(), 0, 2 * sizeof(std::uint32_t));
+  if (trace::is_on()) {
+    stamps_ = model.card.allocate(device::Memory::pinned, device::mailbox_slots * sizeof(trace::CardTimes));
+    std::fill_n(static_cast<trace::CardTimes*>(stamps_.get()), device::mailbox_slots, trace::CardTimes{});
+  }
   device_.transfer(counters_.get(), ended_.get(), 2 * sizeof(std::uint32_t), stream_);
   device_.drain(stream_);
   const device::Handle current = device_.make_current();
@@ -124,6 +128,11 @@ bool CardLane::has_ended(std::uint32_t batch) const noexcept {
   const std::uint32_t ended =
       std::atomic_ref(*static_cast<std::uint32_t*>(ended_.get())).load(std::memory_order_acquire);
   return static_cast<std::int32_t>(ended - batch) >= 0;
+}
+
+trace::CardTimes CardLane::card_times(std::uint32_t batch) const noexcept {
+  if (!stamps_) return {};
+  return static_cast<const trace::CardTimes*>(stamps_.get())[(batch - 1) % device::mailbox_slots];
 }
 
 void CardLane::drain() {
@@ -233,8 +242,11 @@ void CardLane::scatter(const Stage& stage) {
 
 device::RowMove CardLane::row_move(const Stage& stage, std::uint32_t first_segment, void* ended) const {
   return {static_cast<const Segment*>(stage.tables.get()) + first_segment,
-          stage.gather_segments + stage.scatter_segments, static_cast<std::uint32_t*>(counters_.get()),
-          static_cast<std::uint32_t*>(ended), static_cast<Segment*>(stage.fetched_table.get())};
+          stage.gather_segments + stage.scatter_segments,
+          static_cast<std::uint32_t*>(counters_.get()),
+          static_cast<std::uint32_t*>(ended),
+          static_cast<Segment*>(stage.fetched_table.get()),
+          static_cast<std::uint64_t*>(stamps_.get())};
 }
 
 Segment* CardLane::next_table(const Stage& stage) const {

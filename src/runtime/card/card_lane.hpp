@@ -20,7 +20,7 @@ struct CardModel {
 };
 
 /// One stream of batches on the card: gather the rows, run the model, scatter the results. It has one set of buffers
-/// and one arena for all its batch sizes. One thread at a time, except that any may call `has_ended`.
+/// and one arena for all its batch sizes. One thread at a time, except that any may call `has_ended` and `card_times`.
 class CardLane final : public BlockingLane {
  public:
   /// Where one batch's tensors lie, and the tables that its gather and scatter read.
@@ -49,6 +49,7 @@ class CardLane final : public BlockingLane {
 
   /// Runs a batch of any shape, and waits for it.
   void run(Requests requests) override;
+  [[nodiscard]] trace::CardTimes last_card_times() const noexcept override { return card_times(started_); }
 
   /// A context to record with. The card must be current.
   [[nodiscard]] std::shared_ptr<backend::Context> make_context() { return executor_->make_context(true); }
@@ -59,6 +60,8 @@ class CardLane final : public BlockingLane {
   /// flight.
   std::uint32_t launch(const Recording& recording, Requests requests);
   [[nodiscard]] bool has_ended(std::uint32_t batch) const noexcept;
+  /// Of a batch that has ended, until its mailbox slot is used again. Zeros unless the lane is traced.
+  [[nodiscard]] trace::CardTimes card_times(std::uint32_t batch) const noexcept;
   /// Waits for all that was started. Throws DeviceLost.
   void drain();
 
@@ -80,6 +83,8 @@ class CardLane final : public BlockingLane {
   void* stream_;
   device::Handle counters_;
   device::Handle ended_;
+  /// Null unless traced.
+  device::Handle stamps_;
   std::uint32_t started_ = 0;
   device::GrowingBuffer input_memory_;
   std::unique_ptr<backend::Executor> executor_;

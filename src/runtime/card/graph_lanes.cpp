@@ -15,6 +15,7 @@ GraphLanes::GraphLanes(Card& card, int most_lanes)
 
 bool GraphLanes::add(std::unique_ptr<Request>& request) {
   const Time now = Clock::now();
+  if (request->journey) request->journey->queued = now;
   {
     const std::scoped_lock lock(mutex_);
     if (lent_) return false;
@@ -89,7 +90,8 @@ void GraphLanes::launch(schedule::Batch batch, Time now) {
   try {
     const std::scoped_lock lock(slot.mutex);
     const std::uint32_t number = lanes_[batch.lane]->launch(recording, batch.jobs);
-    slot.flights.push_back({std::move(batch), number, now});
+    const trace::Run run = begin_run(batch, now);
+    slot.flights.push_back({std::move(batch), number, run});
     slot.awaited = slot.flights.front().number;
   } catch (const std::exception&) {
     const std::exception_ptr fault = card_.check_health();
@@ -104,7 +106,14 @@ void GraphLanes::land(Slot& slot, Time now, const std::exception_ptr& error) {
   slot.awaited = slot.flights.empty() ? -1 : std::int64_t{slot.flights.front().number};
   lock.unlock();
 
-  count_batch(flight.batch, flight.started, std::max(now, flight.started), true);
+  trace::Run& run = flight.run;
+  run.replayed = true;
+  // A batch that was queued behind another waited until that ended.
+  run.started = std::max(run.started, slot.last_landing);
+  if (!error) run.on_card = lanes_[run.lane]->card_times(flight.number);
+  // The card's times are placed by this one, which must therefore come after them; `now` may not.
+  run.ended = slot.last_landing = run.on_card.ended != 0 ? Clock::now() : std::max(now, run.started);
+  end_run(flight.batch, run);
   end(std::move(flight.batch), now, error);
 }
 

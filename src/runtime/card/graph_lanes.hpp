@@ -41,13 +41,15 @@ class GraphLanes {
   struct Flight {
     schedule::Batch batch;
     std::uint32_t number;
-    Time started;
+    trace::Run run;
   };
   struct Slot {
     os::BriefMutex mutex;
     std::deque<Flight> flights;
     /// The number of the oldest flight, or -1: all that polling reads.
     std::atomic<std::int64_t> awaited{-1};
+    /// The dispatcher's alone.
+    Time last_landing;
   };
 
   bool start_next(Time now);
