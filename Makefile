@@ -26,7 +26,7 @@ TIDY := $(BIN)/run-clang-tidy.py -clang-tidy-binary $(BIN)/clang-tidy -quiet -hi
 RELAXED_IN_TESTS := -concurrency-mt-unsafe,-performance-inefficient-vector-operation,-bugprone-throwing-static-initialization
 CXX_FILES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.hpp' '*.cu')
 
-.PHONY: build configure demo wheel test test-gpu test-packages check-sdks lint format sanitize sanitize-tsan sanitize-asan
+.PHONY: build configure demo packages wheel test test-gpu test-packages check-sdks lint format sanitize sanitize-tsan sanitize-asan
 .NOTPARALLEL:
 
 build: configure
@@ -42,6 +42,9 @@ demo: .venv/has-demo
 	  -DTREADLE_SERVER=OFF -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
 	cmake --build build/demo --parallel $(JOBS)
 	PYTHONPATH=build/demo/python $(BIN)/python examples/demo/nearest_sentence.py
+
+packages:
+	@echo $(BUILD_PACKAGES)
 
 # build/wheels holds the wheel as pip makes it, and dist the same with the system's libraries that it needs.
 wheel: .venv/has-wheel
@@ -67,7 +70,8 @@ test-packages: .venv/has-test build
 check-sdks:
 	$(if $(SDKS),,$(error Name the SDKs' folders: make check-sdks SDKS="/opt/TensorRT-10.16 /opt/TensorRT-11.1"))
 	for sdk in $(SDKS); do \
-	  $(CXX) -std=c++20 -fsyntax-only -Wall -Wextra -Werror -Wno-missing-field-initializers -Iinclude -Isrc \
+	  $(CXX) -std=c++20 -fsyntax-only -Wall -Wextra -Werror -Wno-missing-field-initializers \
+	    -Wno-deprecated-declarations -Iinclude -Isrc \
 	    -isystem $$sdk/include -isystem "$$(dirname "$$(command -v nvcc)")/../include" src/backend/tensorrt/sdk*.cpp \
 	    && echo "compiles against $$sdk" || exit; \
 	done
