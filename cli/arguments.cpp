@@ -161,7 +161,9 @@ std::variant<std::function<Status()>, Status> parse_arguments(int argc, char** a
     return Status::done;
   } catch (const CLI::ParseError& error) {
     const std::string within = app.get_subcommands().empty() ? "" : app.get_subcommands().front()->get_name() + " ";
-    complain(std::string(error.what()) + "; see `treadle " + within + "--help`");
+    const bool is_unknown = within.empty() && argv[1][0] != '-';
+    complain((is_unknown ? "there is no subcommand '" + std::string(argv[1]) + "'" : error.what()) + "; see `treadle " +
+             within + "--help`");
     return Status::bad_input;
   }
   if (work) return work;

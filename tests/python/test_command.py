@@ -49,7 +49,7 @@ def test_no_subcommand_shows_the_help_and_fails():
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["frobnicate"], "frobnicate"),
+        (["frobnicate", "m.onnx"], "there is no subcommand 'frobnicate'"),
         (["inspect"], "model is required; see `treadle inspect --help`"),
         (["inspect", "m.onnx", "--colour"], "--colour"),
         (["inspect", "m.onnx", "--device", "tpu"], "'tpu' is not one of"),
