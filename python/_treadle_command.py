@@ -9,7 +9,6 @@ import signal
 import sys
 
 
-@ctypes.CFUNCTYPE(ctypes.c_bool)
 def _prepare() -> bool:
     try:
         from treadle import _loading
@@ -28,4 +27,5 @@ def main() -> int:
     os.environ["TREADLE_PYTHON"] = sys.executable
     library = ctypes.CDLL(os.path.join(os.path.dirname(__file__), "treadle", "libtreadle-command.so"))
     arguments = [b"treadle", *map(os.fsencode, sys.argv[1:])]
-    return int(library.treadle_main(len(arguments), (ctypes.c_char_p * (len(arguments) + 1))(*arguments), _prepare))
+    argv = (ctypes.c_char_p * (len(arguments) + 1))(*arguments)
+    return int(library.treadle_main(len(arguments), argv, ctypes.CFUNCTYPE(ctypes.c_bool)(_prepare)))
