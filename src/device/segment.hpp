@@ -30,6 +30,9 @@ struct RowMove {
   std::uint32_t* ended;
   /// On the card: room for one table.
   Segment* scratch;
+  /// Pinned, and null unless tracing. For each mailbox slot, when its gather began and its scatter ended, in
+  /// nanoseconds on the card's clock.
+  std::uint64_t* stamps;
 };
 
 /// A copy between any two layouts, in units of `unit` bytes. The last axis varies fastest.

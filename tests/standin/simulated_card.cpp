@@ -280,6 +280,11 @@ void SimulatedCard::run_segments(const device::RowMove& move, std::uint32_t segm
                   static_cast<const char*>(segment.from) + run * segment.from_pitch, segment.bytes);
     }
   }
+  if (move.stamps != nullptr) {
+    // A card's clock has an origin of its own.
+    const auto now = std::chrono::system_clock::now().time_since_epoch();
+    move.stamps[batches_ended % device::mailbox_slots * 2 + (move.ended != nullptr ? 1 : 0)] = now.count();
+  }
   if (move.ended == nullptr) return;
   move.counters[0] = batches_ended + 1;
   std::atomic_ref(*move.ended).store(batches_ended + 1, std::memory_order_release);

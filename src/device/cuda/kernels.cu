@@ -16,6 +16,13 @@ __device__ const uint4* current_table(const RowMove& move) {
                                         move.counters[0] % treadle::device::mailbox_slots * move.slot_stride);
 }
 
+__device__ void stamp(const RowMove& move) {
+  if (move.stamps == nullptr) return;
+  std::uint64_t now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  move.stamps[move.counters[0] % treadle::device::mailbox_slots * 2 + (move.ended != nullptr ? 1 : 0)] = now;
+}
+
 template <class Unit>
 __device__ void copy_segment(const Segment& segment) {
   const std::uint64_t step = std::uint64_t{gridDim.y} * blockDim.x;
@@ -77,6 +84,7 @@ extern "C" __global__ void treadle_fetch_table(const RowMove move, const std::ui
 extern "C" __global__ void treadle_move_rows(const RowMove move) {
   __shared__ Segment segment;
   const unsigned blocks = gridDim.x * gridDim.y;
+  if (move.ended == nullptr && (blockIdx.x | blockIdx.y | threadIdx.x) == 0) stamp(move);
   if (threadIdx.x < words_per_segment) {
     const uint4* own = blocks == 1 ? current_table(move) : reinterpret_cast<const uint4*>(move.scratch + blockIdx.x);
     reinterpret_cast<uint4*>(&segment)[threadIdx.x] = __ldcv(own + threadIdx.x);
@@ -103,6 +111,7 @@ extern "C" __global__ void treadle_move_rows(const RowMove move) {
     __threadfence();
     if (atomicInc(move.counters + 1, blocks - 1) != blocks - 1) return;
   }
+  stamp(move);
   __threadfence_system();
   *static_cast<volatile std::uint32_t*>(move.ended) = ++move.counters[0];
 }
