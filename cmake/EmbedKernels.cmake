@@ -7,7 +7,8 @@ function(treadle_embed_kernels target source symbol)
                     -gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_90,code=compute_90)
   add_custom_command(
     OUTPUT ${array}
-    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -fatbin -std=c++17 -lineinfo ${architectures} -I${PROJECT_SOURCE_DIR}/src
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -fatbin -std=c++17 -lineinfo -fmad=false ${architectures}
+            -I${PROJECT_SOURCE_DIR}/src
             -MD -MF ${fatbin}.d -MT ${array} ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${fatbin}
     COMMAND ${CUDAToolkit_BIN_DIR}/bin2c --const --type longlong --name ${symbol} ${fatbin} > ${array}
     DEPENDS ${source}

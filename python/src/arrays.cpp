@@ -8,7 +8,9 @@
 #include <array>
 #include <optional>
 
+#include "gil.hpp"
 #include "treadle/errors.hpp"
+#include "treadle/pictures.hpp"
 
 namespace treadle::python {
 namespace {
@@ -79,6 +81,11 @@ Borrowed::~Borrowed() {
 TensorView Borrowed::view_of(nb::handle array, const TensorSpec* spec) {
   TensorView view;
   if (array.type().is(numpy_array_type) && view_buffer(array, view)) return view;
+  if (array.type().is(nb::type<CardArray>())) {
+    if (!std::exchange(maker_is_for_card_, true)) maker_ = nb::none();
+    kept_.push_back(nb::borrow(array));
+    return nb::cast<const CardArray&>(array).view;
+  }
   const auto adopted = nb::borrow<nb::tuple>(
       spec != nullptr ? support.attr("adopt")(array, spec->name, name_of(spec->dtype)) : support.attr("adopt")(array));
   const nb::handle source = adopted[0];
@@ -128,6 +135,7 @@ bool Borrowed::view_buffer(nb::handle array, TensorView& view) {
 }
 
 nb::object to_array(Tensor tensor, nb::handle maker) {
+  if (maker.is_none() && tensor.place().on_card()) tensor = without_gil([&] { return pictures::to_host(tensor); });
   struct Owner {
     /// Holds the caller's stream, which the tensor's release needs.
     nb::object maker;

@@ -15,6 +15,13 @@ namespace nb = nanobind;
 
 void import_array_support();
 
+/// What a picture step leaves on a card for a caller with no framework. A model that is given one answers in NumPy.
+/// Constant once made.
+struct CardArray {
+  TensorView view;
+  std::shared_ptr<void> owner;
+};
+
 /// Views of Python's arrays, valid while this lives. One thread.
 class Borrowed {
  public:
@@ -36,11 +43,12 @@ class Borrowed {
 
   std::forward_list<Py_buffer> buffers_;
   std::vector<nb::ndarray<nb::ro>> capsules_;
+  std::vector<nb::object> kept_;
   nb::object maker_ = nb::none();
   bool maker_is_for_card_ = false;
 };
 
-/// An array that shares the tensor's memory and keeps it alive.
+/// An array that shares the tensor's memory and keeps it alive. With no `maker`, a tensor on a card is copied back.
 [[nodiscard]] nb::object to_array(Tensor tensor, nb::handle maker);
 [[nodiscard]] nb::list to_arrays(std::vector<Tensor> tensors, nb::handle maker);
 

@@ -13,7 +13,11 @@ namespace treadle::python {
 
 void bind_calls(nanobind::module_& module);
 void bind_loading(nanobind::module_& module);
+void bind_pictures(nanobind::module_& module);
 void bind_tensorrt(nanobind::module_& module);
+
+/// From a treadle._options.Resolved.
+[[nodiscard]] LoadOptions load_options(nanobind::handle given);
 
 /// Serves a Python function of arrays, which `maker` makes.
 [[nodiscard]] BatchFunction python_function(nanobind::object function, nanobind::object maker);

@@ -25,7 +25,8 @@ std::function<void(std::string_view)> listener(nb::object function) {
   };
 }
 
-// From a treadle._options.Resolved.
+}  // namespace
+
 LoadOptions load_options(nb::handle given) {
   LoadOptions options;
   const auto read = [&]<class T>(const char* name, T& field) { field = nb::cast<T>(given.attr(name)); };
@@ -61,6 +62,8 @@ LoadOptions load_options(nb::handle given) {
   }
   return options;
 }
+
+namespace {
 
 backend::Facts facts_of(const Specs& inputs, const Specs& outputs, std::string backend, const LoadOptions& options) {
   const auto convert = [](const Specs& specs) {

@@ -12,6 +12,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): na
   import_array_support();
   bind_calls(module);
   bind_loading(module);
+  bind_pictures(module);
   bind_tensorrt(module);
   module.def("has_nvidia_card", treadle::os::has_nvidia_card);
   module.def("set_main_thread", set_main_thread);

@@ -4,7 +4,8 @@ import atexit
 import os
 import threading
 
-from treadle import _futures, _native, _tensorrt
+from treadle import _futures, _native, _tensorrt, pictures
+from treadle._detector import Detections, Detector
 from treadle._errors import (
     Cancelled,
     Closed,
@@ -19,13 +20,17 @@ from treadle._errors import (
 from treadle._futures import Future
 from treadle._loading import from_function, from_torch, load
 from treadle._model import Model, Sequence
+from treadle._native import CardArray
 from treadle._outputs import Outputs, TensorSpec
 
 __version__ = "0.1.0"
 __all__ = [
     "Cancelled",
+    "CardArray",
     "Closed",
     "DeadlineExceeded",
+    "Detections",
+    "Detector",
     "DeviceLost",
     "Error",
     "Future",
@@ -40,6 +45,7 @@ __all__ = [
     "from_function",
     "from_torch",
     "load",
+    "pictures",
 ]
 
 _native.set_tensorrt_finder(_tensorrt.find)

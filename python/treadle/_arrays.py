@@ -103,7 +103,8 @@ def make_torch(exported: Any, real_type: str | None) -> Any:
 @functools.lru_cache(maxsize=1024)
 def cupy_maker(stream: Any) -> Maker:
     def make(exported: Any, real_type: str | None, _keep_alive: Any = stream) -> Any:
-        array = sys.modules["cupy"].from_dlpack(exported)
+        on_host = exported.__dlpack_device__()[0] == 1  # As a detector's results are.
+        array = (np if on_host else sys.modules["cupy"]).from_dlpack(exported)
         return array.view(numpy_type(real_type)) if real_type else array
 
     return make

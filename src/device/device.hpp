@@ -1,10 +1,13 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
+#include <string_view>
 
 #include "device/segment.hpp"
 #include "treadle/tensor.hpp"
@@ -18,6 +21,30 @@ enum class Memory { card, pinned };
 
 /// A vendor's object, given back to its device with its last owner.
 using Handle = std::shared_ptr<void>;
+
+/// A kernel's threads.
+struct Grid {
+  std::array<unsigned, 3> blocks{1, 1, 1};
+  std::array<unsigned, 2> threads{1, 1};
+};
+
+/// One JPEG file, and where on the card its RGB pixels go.
+struct JpegJob {
+  std::string_view file;
+  void* pixels;
+  std::size_t pitch;
+};
+
+/// A card's JPEG hardware. One thread at a time, with nothing in flight between its calls.
+class JpegDecoder {
+ public:
+  virtual ~JpegDecoder() = default;
+
+  /// How many files it decodes at once.
+  [[nodiscard]] virtual unsigned engines() const noexcept = 0;
+  /// Puts a batch on the stream. False where it refuses one of the files, and so all of them.
+  [[nodiscard]] virtual bool decode(std::span<const JpegJob> jobs, void* stream) = 0;
+};
 
 /// One card. Every method is safe from any thread and leaves that thread's current context as it was. They throw
 /// OutOfMemory, DeviceLost once the card has faulted, or ModelError. Streams and events are passed as the vendor's
@@ -58,6 +85,11 @@ class Device {
   virtual void copy(const StridedCopy& copy, void* stream) = 0;
   /// Runs the first `segments` of the current table; the largest holds about `largest` bytes.
   virtual void move_rows(const RowMove& move, std::uint32_t segments, std::size_t largest, void* stream) = 0;
+
+  /// Runs a kernel of one argument from a compiled image, which is loaded at first use. `name` must be a literal.
+  virtual void run_kernel(const void* image, std::string_view name, Grid grid, const void* argument, void* stream) = 0;
+  /// Throws ModelError with the reason where the card has no such hardware, or its library is missing.
+  [[nodiscard]] virtual std::unique_ptr<JpegDecoder> open_jpeg_decoder() = 0;
 
   /// Records what `enqueue` puts on the stream. Throws ModelError, and leaves the stream usable, where it cannot.
   [[nodiscard]] virtual Handle capture(void* stream, const std::function<void()>& enqueue) = 0;

@@ -11,6 +11,9 @@
 #include "os/process.hpp"
 #include "runtime/card/card.hpp"
 #include "treadle/errors.hpp"
+#include "vision/codecs/codec.hpp"
+#include "vision/search.hpp"
+#include "vision/warp.hpp"
 
 namespace treadle::standin {
 namespace {
@@ -288,6 +291,83 @@ void SimulatedCard::run_segments(const device::RowMove& move, std::uint32_t segm
   if (move.ended == nullptr) return;
   move.counters[0] = batches_ended + 1;
   std::atomic_ref(*move.ended).store(batches_ended + 1, std::memory_order_release);
+}
+
+// The picture kernels' arithmetic is the host's own. Warps go a pixel at a time, as the kernel's do.
+void SimulatedCard::run_kernel(const void* /*image*/, std::string_view name, device::Grid grid, const void* argument,
+                               void* stream) {
+  require(std::ranges::count(grid.blocks, 0U) == 0, "a kernel has an empty grid");
+  if (name == "treadle_warp") {
+    return submit({[launch = *static_cast<const vision::WarpLaunch*>(argument), this] {
+                    for (const vision::Warp& warp : std::span(launch.warps, launch.count)) {
+                      require_reachable(warp.source.data, 1);
+                      require_reachable(launch.target.data, (warp.offset + 1) * launch.target.element_bytes);
+                      for (int i = 0; i < launch.target.width * launch.target.height; ++i)
+                        vision::warp_pixel(warp, launch.target, i % launch.target.width, i / launch.target.width);
+                    }
+                  }},
+                  stream);
+  }
+  require(name == "treadle_find_boxes", "there is no such kernel");
+  submit({[launch = *static_cast<const vision::SearchLaunch*>(argument), this] {
+           const vision::Head& head = launch.search.head;
+           require_reachable(head.levels[0].boxes.data, 1);
+           const std::vector<float> results = vision::search_on_host(launch.search);
+           const auto found = static_cast<int>(results.size()) / head.floats_per_result();
+           require(holds(Memory::card, launch.scratch, (head.anchors() + found) * sizeof(vision::Candidate)),
+                   "a search has too little room");
+           require(holds(Memory::pinned, launch.results, results.size() * sizeof(float)), "results are not pinned");
+           std::ranges::copy(results, launch.results);
+           std::atomic_ref(*launch.count) = found;
+         }},
+         stream);
+}
+
+/// Like the real one, it refuses a whole batch for one file of extended precision, and never reports damage.
+class SimulatedCard::Jpeg final : public device::JpegDecoder {
+ public:
+  explicit Jpeg(SimulatedCard& card) : card_(card) {}
+
+  [[nodiscard]] unsigned engines() const noexcept override { return card_.jpeg_engines_; }
+
+  bool decode(std::span<const device::JpegJob> jobs, void* stream) override {
+    const auto is_baseline = [](const device::JpegJob& job) { return job.file.find("\xFF\xC0") < job.file.size(); };
+    if (!std::ranges::all_of(jobs, is_baseline)) return false;
+    const std::scoped_lock lock(card_.jpeg_mutex_);
+    card_.jpeg_batches_.push_back(jobs.size());
+    if (card_.jpeg_gate_) card_.stall(stream, std::exchange(card_.jpeg_gate_, nullptr));
+    for (const device::JpegJob& job : jobs) card_.submit({[job, this] { run(job); }}, stream);
+    return true;
+  }
+
+ private:
+  void run(const device::JpegJob& job) const {
+    try {
+      const Tensor pixels =
+          pictures::decode(vision::jpeg_codec.decode(job.file, vision::jpeg_codec.read_header(job.file).size));
+      require(card_.holds(Memory::card, job.pixels, pixels.bytes()), "a JPEG's pixels do not fit on this card");
+      std::memcpy(job.pixels, pixels.data(), pixels.bytes());
+    } catch (const InvalidInput&) {
+      return;
+    }
+  }
+
+  SimulatedCard& card_;
+};
+
+std::unique_ptr<device::JpegDecoder> SimulatedCard::open_jpeg_decoder() {
+  if (jpeg_engines_ == 0) throw ModelError("the card has no JPEG hardware");
+  return std::make_unique<Jpeg>(*this);
+}
+
+std::vector<std::size_t> SimulatedCard::jpeg_batches() {
+  const std::scoped_lock lock(jpeg_mutex_);
+  return jpeg_batches_;
+}
+
+void SimulatedCard::stall_jpeg(std::shared_ptr<Gate> gate) {
+  const std::scoped_lock lock(jpeg_mutex_);
+  jpeg_gate_ = std::move(gate);
 }
 
 Handle SimulatedCard::capture(void* stream, const std::function<void()>& enqueue) {

@@ -49,6 +49,9 @@ class SimulatedCard final : public device::Device {
   void transfer(void* to, const void* from, std::size_t bytes, void* stream) override;
   void copy(const device::StridedCopy& copy, void* stream) override;
   void move_rows(const device::RowMove& move, std::uint32_t segments, std::size_t largest, void* stream) override;
+  void run_kernel(const void* image, std::string_view name, device::Grid grid, const void* argument,
+                  void* stream) override;
+  std::unique_ptr<device::JpegDecoder> open_jpeg_decoder() override;
   device::Handle capture(void* stream, const std::function<void()>& enqueue) override;
   void launch(void* graph, void* stream) override;
 
@@ -62,9 +65,15 @@ class SimulatedCard final : public device::Device {
   [[nodiscard]] int captures() const noexcept { return captures_; }
   [[nodiscard]] int uploads() const noexcept { return uploads_; }
   [[nodiscard]] int downloads() const noexcept { return downloads_; }
+  /// The sizes of the batches that its JPEG hardware has taken.
+  [[nodiscard]] std::vector<std::size_t> jpeg_batches();
   [[nodiscard]] bool has_faulted() const noexcept { return faulted_; }
 
   void set_capacity(std::size_t bytes) noexcept { capacity_ = bytes; }
+  /// With none, it has no JPEG hardware. Read once, when that is opened.
+  void set_jpeg_engines(unsigned engines) noexcept { jpeg_engines_ = engines; }
+  /// Holds the JPEG hardware's next batch at the gate.
+  void stall_jpeg(std::shared_ptr<Gate> gate);
   /// Fails the next captures, as a device-wide sync on another thread would.
   void spoil_captures(int number) noexcept { captures_to_spoil_ = number; }
   /// Holds the stream's later work at the gate.
@@ -74,6 +83,7 @@ class SimulatedCard final : public device::Device {
 
  private:
   class Stream;
+  class Jpeg;
   struct Event;
   struct Allocation {
     std::size_t bytes;
@@ -91,6 +101,11 @@ class SimulatedCard final : public device::Device {
   std::atomic<int> captures_to_spoil_{0};
   std::atomic<int> uploads_{0};
   std::atomic<int> downloads_{0};
+
+  std::atomic<unsigned> jpeg_engines_{3};
+  std::mutex jpeg_mutex_;
+  std::vector<std::size_t> jpeg_batches_;
+  std::shared_ptr<Gate> jpeg_gate_;
 
   /// A fault is reported only once the work that was running has stopped.
   std::atomic<bool> stopping_{false};

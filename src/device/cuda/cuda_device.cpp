@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <mutex>
 #include <vector>
 
 #include "device/cuda/driver.hpp"
+#include "device/cuda/nvjpeg.hpp"
 #include "device/device.hpp"
 #include "os/brief_mutex.hpp"
 #include "treadle/errors.hpp"
@@ -177,6 +179,14 @@ class CudaDevice final : public Device {
     launch_kernel(move_rows_, segments, static_cast<unsigned>(shares), stream, move);
   }
 
+  void run_kernel(const void* image, std::string_view name, Grid grid, const void* argument, void* stream) override {
+    auto* address = const_cast<void*>(argument);
+    call("launching a kernel", driver_.cuLaunchKernel, kernel_named(image, name), grid.blocks[0], grid.blocks[1],
+         grid.blocks[2], grid.threads[0], grid.threads[1], 1, 0, static_cast<CUstream>(stream), &address, nullptr);
+  }
+
+  std::unique_ptr<JpegDecoder> open_jpeg_decoder() override { return open_nvjpeg(*this); }
+
   Handle capture(void* stream, const std::function<void()>& enqueue) override {
     const CurrentContext current(driver_, context_);
     auto* const captured = static_cast<CUstream>(stream);
@@ -213,6 +223,16 @@ class CudaDevice final : public Device {
     driver_.check(unchecked(function, arguments...), what);
   }
 
+  [[nodiscard]] CUfunction kernel_named(const void* image, std::string_view name) {
+    const std::scoped_lock lock(kernels_mutex_);
+    CUmodule& module = modules_[image];
+    CUfunction& kernel = kernels_[name];
+    if (module == nullptr) call("loading Treadle's kernels", driver_.cuModuleLoadData, &module, image);
+    if (kernel == nullptr)
+      call("finding a kernel", driver_.cuModuleGetFunction, &kernel, module, std::string(name).c_str());
+    return kernel;
+  }
+
   [[nodiscard]] bool is_done(CUresult query) const {
     if (query == CUDA_ERROR_NOT_READY) return false;
     driver_.check(query, "work on the card");
@@ -246,6 +266,9 @@ class CudaDevice final : public Device {
   CUfunction fetch_table_ = nullptr;
   CUfunction move_rows_ = nullptr;
   CUfunction copy_strided_ = nullptr;
+  std::mutex kernels_mutex_;
+  std::map<const void*, CUmodule> modules_;
+  std::map<std::string_view, CUfunction> kernels_;
   CUstream probe_stream_ = nullptr;
   std::array<Spares, most_urgency + 1> streams_;
   Spares events_;

@@ -1,0 +1,149 @@
+// libjpeg-turbo. Its errors leave as exceptions, which unwind through its frames as its own longjmp would.
+#include <cstdio>
+// jpeglib.h needs FILE, and jerror.h needs jpeglib.h.
+#include <jpeglib.h>
+
+#include <jerror.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "treadle/errors.hpp"
+#include "vision/codecs/codec.hpp"
+
+namespace treadle::vision {
+namespace {
+
+[[noreturn]] void throw_jpeg_error(j_common_ptr codec) {
+  std::array<char, JMSG_LENGTH_MAX> message{};
+  codec->err->format_message(codec, message.data());
+  throw InvalidInput(message.data());
+}
+
+// libjpeg only warns of lost data, and makes up the pixels. Its other warnings are of quirks that cameras have.
+void judge_jpeg_warning(j_common_ptr codec, int level) {
+  const int code = codec->err->msg_code;
+  if (level >= 0) return;
+  if (code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC) throw_jpeg_error(codec);
+  // A single scan that lacks only the end marker is whole, and one that lacks more hits the marker put in its place.
+  const auto* const reader = reinterpret_cast<j_decompress_ptr>(codec);
+  const bool is_single_scan = reader->progressive_mode == 0 && reader->arith_code == 0 &&
+                              reader->comps_in_scan == reader->num_components && reader->comps_in_scan > 0;
+  if (code == JWRN_JPEG_EOF && !is_single_scan) throw_jpeg_error(codec);
+}
+
+// Each scan is a pass over the whole picture, and takes only a few bytes to ask for.
+void limit_jpeg_scans(j_common_ptr codec) {
+  if (reinterpret_cast<j_decompress_ptr>(codec)->input_scan_number > 100) throw InvalidInput("it has over 100 scans");
+}
+
+/// One thread.
+template <class State>
+struct JpegSession {
+  JpegSession() {
+    state.err = jpeg_std_error(&errors);
+    errors.error_exit = throw_jpeg_error;
+    errors.emit_message = judge_jpeg_warning;
+  }
+  JpegSession(const JpegSession&) = delete;
+  JpegSession& operator=(const JpegSession&) = delete;
+  ~JpegSession() { jpeg_destroy(reinterpret_cast<j_common_ptr>(&state)); }
+
+  jpeg_error_mgr errors{};
+  State state{};
+};
+
+void start_jpeg(jpeg_decompress_struct& jpeg, std::string_view file, bool keep_exif) {
+  jpeg_create_decompress(&jpeg);
+  jpeg_mem_src(&jpeg, bytes_of(file), file.size());
+  if (keep_exif) jpeg_save_markers(&jpeg, JPEG_APP0 + 1, 0xFFFF);
+  jpeg_read_header(&jpeg, TRUE);
+}
+
+bool is_plain_jpeg(const jpeg_decompress_struct& jpeg) {
+  // The hardware keeps buffers for the largest picture that it has seen, on each of its engines.
+  constexpr std::size_t most_pixels = 1 << 25;
+  constexpr unsigned longest_side = 16384;
+  const std::span components(jpeg.comp_info, jpeg.num_components);
+  const auto is_usual = [&](const jpeg_component_info& component) {
+    const int most = component.component_index == 0 && components.size() == 3 ? 2 : 1;
+    return component.h_samp_factor <= most && component.v_samp_factor <= component.h_samp_factor &&
+           component.dc_tbl_no < 2 && component.ac_tbl_no < 2 &&
+           jpeg.dc_huff_tbl_ptrs[component.dc_tbl_no] != nullptr &&
+           jpeg.ac_huff_tbl_ptrs[component.ac_tbl_no] != nullptr;
+  };
+  return jpeg.progressive_mode == 0 && jpeg.arith_code == 0 && jpeg.comps_in_scan == jpeg.num_components &&
+         (jpeg.jpeg_color_space == JCS_YCbCr || jpeg.jpeg_color_space == JCS_GRAYSCALE) &&
+         std::size_t{jpeg.image_width} * jpeg.image_height <= most_pixels &&
+         std::max(jpeg.image_width, jpeg.image_height) <= longest_side && std::ranges::all_of(components, is_usual);
+}
+
+Header read_jpeg_header(std::string_view file) {
+  JpegSession<jpeg_decompress_struct> session;
+  jpeg_decompress_struct& jpeg = session.state;
+  start_jpeg(jpeg, file, true);
+  Header header{.size = {static_cast<int>(jpeg.image_width), static_cast<int>(jpeg.image_height)}};
+  for (jpeg_saved_marker_ptr marker = jpeg.marker_list; marker != nullptr; marker = marker->next) {
+    const std::string_view block(reinterpret_cast<const char*>(marker->data), marker->data_length);
+    if (!block.starts_with("Exif")) continue;
+    header.orientation = exif_orientation(block);
+    break;
+  }
+  if (is_plain_jpeg(jpeg)) header.plain_scan = file.size() - jpeg.src->bytes_in_buffer;
+  return header;
+}
+
+Tensor decode_jpeg(std::string_view file, pictures::Size size) {
+  JpegSession<jpeg_decompress_struct> session;
+  jpeg_decompress_struct& jpeg = session.state;
+  start_jpeg(jpeg, file, false);
+  jpeg_progress_mgr progress{.progress_monitor = limit_jpeg_scans};
+  jpeg.progress = &progress;
+  jpeg_start_decompress(&jpeg);
+  if (jpeg.out_color_space == JCS_UNKNOWN || size != pictures::Size(jpeg.output_width, jpeg.output_height))
+    throw InvalidInput("its colours are of no known kind");
+  Tensor pixels(DType::uint8, {size.height, size.width, jpeg.output_components});
+  const std::span levels = pixels.values<std::uint8_t>();
+  std::vector<JSAMPROW> rows(size.height);
+  for (std::size_t row = 0; row < rows.size(); ++row) rows[row] = &levels[row * (levels.size() / rows.size())];
+  while (jpeg.output_scanline < jpeg.output_height)
+    jpeg_read_scanlines(&jpeg, &rows[jpeg.output_scanline], jpeg.output_height - jpeg.output_scanline);
+  // Inks are stored inverted, as Adobe's programs write them.
+  for (std::size_t at = 0; jpeg.out_color_space == JCS_CMYK && at < levels.size(); at += 4) {
+    for (std::uint8_t& level : levels.subspan(at, 3)) level = (level * levels[at + 3] + 127) / 255;
+  }
+  return pixels;
+}
+
+}  // namespace
+
+constinit const Codec jpeg_codec{"JPEG", [](std::string_view file) { return file.starts_with("\xFF\xD8"); },
+                                 read_jpeg_header, decode_jpeg};
+
+std::string encode_jpeg(const Tensor& pixels) {
+  // Room for noise, so that libjpeg never takes memory of its own.
+  std::string file(2 * (pixels.shape()[0] + 16) * (pixels.shape()[1] + 16) * 3 + 2048, '\0');
+  auto* start = reinterpret_cast<unsigned char*>(file.data());
+  unsigned long length = file.size();
+  JpegSession<jpeg_compress_struct> session;
+  jpeg_compress_struct& jpeg = session.state;
+  session.errors.emit_message = [](j_common_ptr, int) {};
+  jpeg_create_compress(&jpeg);
+  jpeg_mem_dest(&jpeg, &start, &length);
+  jpeg.image_height = pixels.shape()[0];
+  jpeg.image_width = pixels.shape()[1];
+  jpeg.input_components = 3;
+  jpeg.in_color_space = JCS_RGB;
+  jpeg_set_defaults(&jpeg);
+  jpeg_set_quality(&jpeg, 90, TRUE);
+  jpeg_start_compress(&jpeg, TRUE);
+  while (jpeg.next_scanline < jpeg.image_height) {
+    JSAMPROW row = static_cast<JSAMPROW>(pixels.data()) + std::size_t{3} * jpeg.next_scanline * jpeg.image_width;
+    jpeg_write_scanlines(&jpeg, &row, 1);
+  }
+  jpeg_finish_compress(&jpeg);
+  return file.substr(0, length);
+}
+
+}  // namespace treadle::vision

@@ -1,0 +1,94 @@
+// libtiff. A file of several pages gives its first.
+#include <tiffio.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "treadle/errors.hpp"
+#include "vision/codecs/codec.hpp"
+
+namespace treadle::vision {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "libtiff's pixels are words, which we read as bytes");
+
+/// One thread.
+class TiffReader {
+ public:
+  /// `most_bytes` bounds each of libtiff's own allocations, as a tile may claim to be far larger than its picture.
+  TiffReader(std::string_view file, std::int64_t most_bytes) : file_(file) {
+    const std::unique_ptr<TIFFOpenOptions, decltype(&TIFFOpenOptionsFree)> options(TIFFOpenOptionsAlloc(),
+                                                                                   TIFFOpenOptionsFree);
+    TIFFOpenOptionsSetMaxSingleMemAlloc(options.get(), most_bytes + (16 << 20));
+    TIFFOpenOptionsSetErrorHandlerExtR(options.get(), note_error, this);
+    TIFFOpenOptionsSetWarningHandlerExtR(
+        options.get(), [](TIFF*, void*, const char*, const char*, va_list) { return 1; }, nullptr);
+    tiff_.reset(TIFFClientOpenExt(
+        "picture", "r", this, read, [](thandle_t, void*, tmsize_t) -> tmsize_t { return -1; }, seek,
+        [](thandle_t) { return 0; }, [](thandle_t self) -> toff_t { return of(self).file_.size(); }, nullptr, nullptr,
+        options.get()));
+    if (!tiff_) throw InvalidInput(error_.data());
+  }
+
+  [[nodiscard]] Header header() const {
+    Header header;
+    std::uint16_t orientation = 1;
+    TIFFGetField(tiff_.get(), TIFFTAG_IMAGEWIDTH, &header.size.width);
+    TIFFGetField(tiff_.get(), TIFFTAG_IMAGELENGTH, &header.size.height);
+    TIFFGetField(tiff_.get(), TIFFTAG_ORIENTATION, &orientation);
+    header.orientation = std::clamp<int>(orientation, 1, 8);
+    return header;
+  }
+
+  [[nodiscard]] Tensor decode(pictures::Size size) {
+    Tensor pixels(DType::uint8, {size.height, size.width, 4});
+    // Asking for the file's own orientation leaves the pixels as they are stored.
+    if (TIFFReadRGBAImageOriented(tiff_.get(), size.width, size.height, static_cast<std::uint32_t*>(pixels.data()),
+                                  header().orientation, 1) == 0) {
+      throw InvalidInput(error_.data());
+    }
+    return pixels;
+  }
+
+ private:
+  static TiffReader& of(thandle_t self) { return *static_cast<TiffReader*>(self); }
+
+  static int note_error(TIFF* /*tiff*/, void* self, const char* /*module*/, const char* format, va_list values) {
+    std::ignore = std::vsnprintf(of(self).error_.data(), of(self).error_.size(), format, values);
+    return 1;
+  }
+
+  static tmsize_t read(thandle_t handle, void* to, tmsize_t bytes) {
+    TiffReader& self = of(handle);
+    if (self.position_ >= self.file_.size()) return 0;
+    const std::size_t copied = self.file_.copy(static_cast<char*>(to), bytes, self.position_);
+    self.position_ += copied;
+    return static_cast<tmsize_t>(copied);
+  }
+
+  static toff_t seek(thandle_t handle, toff_t offset, int from) {
+    TiffReader& self = of(handle);
+    return self.position_ = offset + (from == SEEK_CUR ? self.position_ : from == SEEK_END ? self.file_.size() : 0);
+  }
+
+  std::string_view file_;
+  toff_t position_ = 0;
+  std::array<char, 256> error_{"it is cut off or damaged"};
+  std::unique_ptr<TIFF, decltype(&TIFFClose)> tiff_{nullptr, TIFFClose};
+};
+
+bool is_tiff(std::string_view file) {
+  using namespace std::string_view_literals;
+  return std::ranges::count(std::array{"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv}, file.substr(0, 4)) != 0;
+}
+
+}  // namespace
+
+constinit const Codec tiff_codec{
+    "TIFF", is_tiff, [](std::string_view file) { return TiffReader(file, std::ssize(file)).header(); },
+    [](std::string_view file, pictures::Size size) {
+      return TiffReader(file, std::ssize(file) + std::int64_t{8} * size.width * size.height).decode(size);
+    }};
+
+}  // namespace treadle::vision
