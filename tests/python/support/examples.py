@@ -9,6 +9,8 @@ import subprocess
 import sys
 from unittest import mock
 
+import numpy as np
+
 import treadle
 from support.threads import wait_until
 
@@ -53,3 +55,9 @@ def serving(script, *arguments, announces, log, **variables):
 def module(example, name):
     with mock.patch.object(sys, "path", [str(FOLDER / example), *sys.path]):
         return importlib.import_module(name)
+
+
+def constant(name, values):
+    """A node for a `Net`."""
+    array = np.asarray(values, np.float32)
+    return f"{name} = Constant<value = float{list(array.shape)} {{{', '.join(f'{v:f}' for v in array.flat)}}}>()"

@@ -1,0 +1,186 @@
+"""The examples on a GPU, beside the same programs written the usual way. `python situations.py [PART...]`."""
+
+import concurrent.futures
+import contextlib
+import functools
+import http.client
+import io
+import itertools
+import json
+import multiprocessing
+import os
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import plans
+from plans import FOLDER, ROOT, SAMPLES
+from timing import SECONDS, python_threads, report, run_parts
+
+EXAMPLES = ROOT / "examples"
+SOURCES = [str(EXAMPLES / name) for name in ("face_service", "speech_grpc", "video_actions")]
+PROCESSES = 4
+sys.path += SOURCES
+
+plans.RECIPES["yolox"] = ("models/yolox-nano.onnx", {}, [])
+plans.RECIPES["slowfast"] = (str(FOLDER / "slowfast.onnx"), {}, [])
+for number, size in enumerate((12, 24, 48), start=1):
+    name, shapes = f"mtcnn-{'pro'[number - 1]}net", [(rows, size, size, 3) for rows in (1, 16, 64)]
+    plans.RECIPES[name] = (f"models/{name}.onnx", {f"input_{number}": ("float32", shapes)}, [])
+
+
+def plan(name: str) -> Any:
+    if name == "slowfast" and not (FOLDER / "slowfast.onnx").exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        script = EXAMPLES / "video_actions/make_slowfast.py"
+        subprocess.run([sys.executable, script, FOLDER / "slowfast.onnx", "--size", "341", "256"], check=True)
+    return plans.plan(name)
+
+
+@contextlib.contextmanager
+def servers(*commands: list[Any]) -> Iterator[list[int]]:
+    """Starts each Python command, and gives the ports that they announce."""
+    path = os.pathsep.join([*SOURCES, str(ROOT / "benchmarks"), os.getenv("PYTHONPATH", "")])
+    how = {"env": os.environ | {"PYTHONPATH": path, "FACE_MODELS": str(FOLDER)}, "text": True}
+    started = [
+        subprocess.Popen([sys.executable, *command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **how)
+        for command in commands
+    ]
+
+    def port_of(process: subprocess.Popen[str]) -> int:
+        for line in process.stdout:
+            if found := re.search(r"(?:127.0.0.1:|listening on port )(\d+)", line):
+                return int(found[1])
+            if "[INFO]" not in line:
+                print(line, end="")
+        raise SystemExit(f"{process.args} did not start")
+
+    try:
+        yield list(map(port_of, started))
+    finally:
+        for process in started:
+            process.terminate()
+        for process in started:
+            said = [line for line in process.communicate()[0].splitlines() if "[INFO]" not in line]
+            report("exit status, and what it said", process.returncode, *said or ["nothing"])
+
+
+def clients_here(connect: Callable[[int], Any], threads: int, start: float, seconds: float) -> float:
+    calls = [connect(thread) for thread in range(threads)]
+    time.sleep(max(0, start - time.time()))
+    return python_threads(calls.__getitem__, threads, seconds).rate
+
+
+@functools.cache
+def client_processes() -> concurrent.futures.Executor:
+    pool = concurrent.futures.ProcessPoolExecutor(PROCESSES, multiprocessing.get_context("spawn"))
+    list(pool.map(time.sleep, [0.5] * PROCESSES))
+    return pool
+
+
+def compare(what: str, connects: list[Callable[[int], Any]], clients: int, seconds: float) -> None:
+    """Reports the rates of Treadle's server and the usual one, under clients in other processes."""
+    rates = []
+    for connect in connects:
+        pool, count = client_processes(), min(PROCESSES, clients)
+        task = (clients_here, connect, clients // count, time.time() + 0.3, seconds)
+        rates.append(sum(future.result() for future in [pool.submit(*task) for _ in range(count)]))
+    report(f"{what}, {clients} at once", *rates, f"{rates[0] / rates[1]:.1f}x")
+
+
+def poster(port: int, file: bytes, _thread: int) -> Callable[[int], bytes]:
+    connection = http.client.HTTPConnection("127.0.0.1", port)
+
+    def post(_count: int) -> bytes:
+        connection.request("POST", "/faces", file)
+        response = connection.getresponse()
+        assert response.status == 200, response.read()
+        return response.read()
+
+    return post
+
+
+def faces() -> None:
+    import cv2
+
+    for name in ("scrfd", "ultraface", "mtcnn-pnet", "mtcnn-rnet", "mtcnn-onet"):
+        plan(name)
+    gunicorn = ["-m", "gunicorn", "--threads", "16", "--bind", "127.0.0.1:0", "--timeout", "600"]
+    photograph = cv2.imread(str(SAMPLES / "images/astronaut.png"))[:288]
+    with servers([*gunicorn, "app:app"], [*gunicorn, "situations_usual:face_app()"]) as ports:
+        for size in ((640, 360), (1920, 1080)):
+            file = cv2.imencode(".jpg", cv2.resize(photograph, size), [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes()
+            connects = [functools.partial(poster, port, file) for port in ports]
+            report("the face", *([face["box"] for face in json.loads(connect(0)(0))["faces"]] for connect in connects))
+            for clients in (1, 16):
+                compare(f"{size[0]}x{size[1]}", connects, clients, SECONDS)
+
+
+def recordings() -> list[list[bytes]]:
+    import client
+
+    return [list(client.read(str(path))) for path in sorted(SAMPLES.glob("audio/*.flac"))]
+
+
+def talker(port: int, recorded: list[list[bytes]], thread: int) -> Callable[[int], list[Any]]:
+    import grpc
+    from server import messages, services
+
+    stub = services.SpeechStub(grpc.insecure_channel(f"localhost:{port}"))
+    audio = [[messages.Audio(samples=piece) for piece in pieces] for pieces in recorded]
+    return lambda count: list(stub.Transcribe(iter(audio[(thread + count) % len(audio)])))
+
+
+def speech() -> None:
+    encoder, vocabulary, recorded = plan("speech"), FOLDER / "vocab.json", recordings()
+    vocabulary.write_text(json.dumps({chr(65 + number): number for number in range(32)}))
+    ours = [EXAMPLES / "speech_grpc/server.py", SAMPLES / "models/silero-vad.onnx", encoder, vocabulary]
+    usual = [ROOT / "benchmarks/situations_usual.py", vocabulary]
+    with servers([*ours, "--address", "localhost:0"], usual) as ports:
+        connects = [functools.partial(talker, port, recorded) for port in ports]
+        report("phrases in each recording", *([len(connect(i)(0)) for i in range(3)] for connect in connects))
+        for clients in (1, 16):
+            compare("recordings", connects, clients, (1 if clients == 1 else 3) * SECONDS)
+
+
+def video() -> None:
+    import cv2
+    import situations_usual
+    import video_actions
+
+    import treadle
+
+    def frames(repeats: int) -> Iterator[Any]:
+        source = str(SAMPLES / "video/sign-walk.mkv")
+        return itertools.chain.from_iterable(video_actions.read(cv2.VideoCapture(source)) for _ in range(repeats))
+
+    detector = treadle.Detector(plan("yolox"), bgr=True)
+    actions = video_actions.Actions(plan("slowfast"), next(frames(1)), detector.device)
+
+    def ours(source: Iterator[Any], out: Any) -> None:
+        video_actions.process(video_actions.clips(source, detector), actions, [], out)
+
+    def only_decode_and_encode(source: Iterator[Any], out: Any) -> None:
+        for frame in source:
+            out.write(frame)
+
+    def measure(process: Callable[[Iterator[Any], Any], None], repeats: int) -> tuple[float, str]:
+        out = cv2.VideoWriter(str(FOLDER / "out.mp4"), cv2.VideoWriter.fourcc(*"mp4v"), 30, (640, 480))
+        start = time.perf_counter()
+        with contextlib.redirect_stdout(io.StringIO()) as lines:
+            process(frames(repeats), out)
+        out.release()
+        people = sum(len(json.loads(line)["people"]) for line in lines.getvalue().splitlines())
+        return repeats * count / (time.perf_counter() - start), f"{people} people"
+
+    count = sum(1 for _ in frames(1))
+    for process in (ours, situations_usual.video(), only_decode_and_encode):
+        measure(process, 1)
+        report(f"frames/s, {process.__qualname__.split('.')[-1]}", *measure(process, max(1, round(10 * SECONDS))))
+
+
+if __name__ == "__main__":
+    run_parts({part.__name__: part for part in (faces, video, speech)}, sys.argv[1:])

@@ -1,0 +1,99 @@
+"""examples/video_actions. The generated detector sees 40 people in a bright frame, and nobody in a dark one."""
+
+import functools
+import http.server
+import json
+import threading
+
+import numpy as np
+import pytest
+
+from support import examples, files
+from support.nets import Net
+from support.samples import sample
+
+cv2 = pytest.importorskip("cv2")
+pytest.importorskip("torch")
+
+SCRIPT = "video_actions/video_actions.py"
+PEOPLE = 40
+
+
+def crowd():
+    rows = np.zeros((1, 84, 189))
+    for person in range(PEOPLE):
+        rows[0, :5, person] = [6 + 12 * (person % 8), 6 + 12 * (person // 8), 8, 8, 0.9 - person / 100]
+    return Net(
+        "crowd",
+        {"images": ("float32", (1, 3, 96, 96))},
+        {"output0": ("float32", (1, 84, 189))},
+        f"""{examples.constant("rows", rows)} level = ReduceMean<keepdims = 0>(images)  lit = Round(level)
+            output0 = Mul(rows, lit)""",
+    )
+
+
+# Action 1 for a box whose left edge is in the right half of a frame 256 wide, and else action 0.
+SIDES = Net(
+    "sides",
+    {
+        "slow": ("float32", (1, 3, 8, "h", "w")),
+        "fast": ("float32", (1, 3, 32, "h", "w")),
+        "boxes": ("float32", (32, 5)),
+    },
+    {"actions": ("float32", (32, 2))},
+    f"""{examples.constant("left", [[0, 0], [0, 1], [0, 0], [0, 0], [0, 0]])} {examples.constant("half", [128, 0])}
+        edges = MatMul(boxes, left)  actions = Add(edges, half)""",
+)
+
+
+@pytest.fixture
+def video(tmp_path):
+    """A dark clip, a bright one, and five more bright frames."""
+    out = cv2.VideoWriter(str(tmp_path / "in.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 10, (192, 192))
+    for level in [0] * 32 + [220] * 37:
+        out.write(np.full((192, 192, 3), level, np.uint8))
+    out.release()
+    return tmp_path / "in.avi"
+
+
+def frames_of(path):
+    source = cv2.VideoCapture(str(path))
+    return [source.retrieve()[1] for _ in iter(source.grab, False)]
+
+
+def annotate(*arguments):
+    return list(map(json.loads, examples.output_of(SCRIPT, *arguments).splitlines()))
+
+
+def test_nobody_a_crowd_and_a_short_last_clip(video, tmp_path):
+    (tmp_path / "names.txt").write_bytes(b"\xef\xbb\xbfleft\r\nright\r\n")
+    models = map(files.onnx_file, (crowd(), SIDES))
+    clips = annotate(*models, video, tmp_path / "out.mp4", "--names", tmp_path / "names.txt")
+    assert [(clip["first_frame"], clip["frames"]) for clip in clips] == [(0, 32), (32, 32), (64, 5)]
+    sides = (["left"] * 4 + ["right"] * 4) * 5
+    assert [[person["action"] for person in clip["people"]] for clip in clips] == [[], sides, sides]
+    assert [frame.std() > 10 for frame in frames_of(tmp_path / "out.mp4")] == [False] * 32 + [True] * 37
+
+
+def test_a_stream_and_the_generated_slowfast(video, tmp_path):
+    examples.output_of("video_actions/make_slowfast.py", tmp_path / "slowfast.onnx", "--size", 64, 48)
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}/{video.name}"
+        clips = annotate(files.onnx_file(crowd()), tmp_path / "slowfast.onnx", address, tmp_path / "out.mp4")
+        server.shutdown()
+    assert [len(clip["people"]) for clip in clips] == [0, PEOPLE, PEOPLE]
+
+
+def test_the_source_is_never_written_over(video):
+    before = video.read_bytes()
+    result = examples.run(SCRIPT, "yolo.onnx", "slowfast.onnx", video, video)
+    assert (result.returncode, result.stderr, video.read_bytes()) == (1, f"{video} exists already\n", before)
+
+
+def test_a_real_detector_follows_one_person_through_a_real_video(tmp_path):
+    models = sample("models/yolox-nano.onnx"), files.onnx_file(SIDES)
+    clips = annotate(*models, sample("video/sign-walk.mkv"), tmp_path / "out.mp4")
+    assert [len(clip["people"]) for clip in clips] == [1, 1, 1]
+    assert len(frames_of(tmp_path / "out.mp4")) == len(frames_of(sample("video/sign-walk.mkv")))
