@@ -48,5 +48,37 @@ TEST(Overlap, IsOneForALoneCallerAndMoreWhileLanesAreHeldTogether) {
   }
 }
 
+TEST(Trace, ALanesBatchesAreTimedByTheCardAndLieWithinTheirRequestsRuns) {
+  for (const Backend backend : {Backend::plan_with_graphs, Backend::plan_without_graphs}) {
+    const std::filesystem::path path = scratch("trace.json");
+    setenv("TREADLE_TRACE", path.c_str(), 1);
+    const Served served(backend, "affine max=1");
+    for (int call = 0; call < 10; ++call) EXPECT_TRUE(served.serves({ramp({1, 4})}));
+    unsetenv("TREADLE_TRACE");
+    served.model.close();
+
+    std::map<std::string, std::vector<std::pair<double, double>>> spans;
+    std::ifstream file(path);
+    for (std::string line; std::getline(file, line);) {
+      std::array<char, 16> name{};
+      double start = 0;
+      double length = 0;
+      if (std::sscanf(line.c_str(), R"({"ph":"X","name":"%15[a-z]","pid":%*d,"tid":%*d,"ts":%lf,"dur":%lf)",  // NOLINT
+                      name.data(), &start, &length) != 3)
+        continue;
+      spans[name.data()].emplace_back(start, start + length);
+      if (std::string_view(name.data()) == "batch") {
+        EXPECT_TRUE(mentions(line, {R"("clock":"card")"}));
+      }
+    }
+    for (const char* name : {"upload", "wait", "run", "return", "batch"}) ASSERT_EQ(spans[name].size(), 10) << name;
+    std::ranges::sort(spans["run"]);
+    for (int call = 0; call < 10; ++call) {
+      EXPECT_GE(spans["batch"][call].first, spans["run"][call].first - 0.01);
+      EXPECT_LE(spans["batch"][call].second, spans["run"][call].second + 0.01);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace treadle::test

@@ -245,7 +245,8 @@ device::RowMove CardLane::row_move(const Stage& stage, std::uint32_t first_segme
           stage.gather_segments + stage.scatter_segments,
           static_cast<std::uint32_t*>(counters_.get()),
           static_cast<std::uint32_t*>(ended),
-          static_cast<Segment*>(stage.fetched_table.get())};
+          static_cast<Segment*>(stage.fetched_table.get()),
+          static_cast<std::uint64_t*>(stamps_.get())};
 }
 
 Segment* CardLane::next_table(const Stage& stage) const {
