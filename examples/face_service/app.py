@@ -10,7 +10,8 @@ from werkzeug.exceptions import HTTPException
 
 import treadle
 
-FACES = Faces(pathlib.Path(os.getenv("FACE_MODELS", "models")), isolated=os.getenv("FACE_ISOLATED") == "1")
+OPTIONS = {"isolated": True} if os.getenv("FACE_ISOLATED") == "1" else {}
+FACES = Faces(pathlib.Path(os.getenv("FACE_MODELS", "models")), **OPTIONS)
 
 app = flask.Flask(__name__)
 app.config["MAX_CONTENT_LENGTH"] = 32 << 20

@@ -23,14 +23,14 @@ def find(folder: pathlib.Path, *patterns: str) -> pathlib.Path:
 class Faces:
     """Five models. Safe from any thread, with no lock."""
 
-    def __init__(self, folder: pathlib.Path, isolated: bool = False) -> None:
-        self.main = treadle.Detector(find(folder, "scrfd", "yunet"), isolated=isolated)
-        self.spare = treadle.Detector(find(folder, "ultraface"), isolated=isolated)
+    def __init__(self, folder: pathlib.Path, **options: Any) -> None:
+        self.main = treadle.Detector(find(folder, "scrfd", "yunet"), **options)
+        self.spare = treadle.Detector(find(folder, "ultraface"), **options)
         self.judges = {
             size: treadle.load(
                 find(folder, name),
                 shapes={f"input_{number}": ((1, size, size, 3), (64, size, size, 3))},
-                isolated=isolated,
+                **options,
             )
             for number, (name, size) in enumerate(JUDGES.items(), start=1)
         }
