@@ -83,6 +83,6 @@ def test_a_models_name_stays_text(trace, tmp_path):
 @pytest.mark.parametrize("content", ["x", "[\n1\n]\n", None], ids=["short", "another array", "a folder"])
 def test_a_file_that_is_no_trace_is_refused_and_kept(trace, content):
     trace.write_text(content) if content else trace.mkdir()
-    with pytest.raises(treadle.InvalidInput, match="TREADLE_TRACE names .* cannot take a trace"):
+    with pytest.raises(treadle.InvalidInput, match=r"TREADLE_TRACE names .* cannot take a trace"):
         treadle.load(files.onnx_file(nets.AFFINE), device="cpu")
     assert trace.is_dir() or trace.read_text() == content
