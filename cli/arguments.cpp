@@ -12,6 +12,7 @@ namespace {
 struct Arguments {
   ModelArguments model;
   RunArguments run;
+  DetectArguments detect;
   BenchArguments bench;
   BuildArguments build;
   bool json = false;
@@ -95,6 +96,34 @@ void add_run_options(CLI::App& command, Arguments& arguments) {
   command.footer("Example:\n  treadle run model.engine image.npy -o scores.npy");
 }
 
+pictures::Size parse_size(const std::string& text) {
+  pictures::Size size;
+  std::istringstream stream(text.find('x') == std::string::npos ? text + 'x' + text : text);
+  if (char by = 0; !(stream >> size.width >> by >> size.height) || by != 'x' || !stream.eof())
+    throw CLI::ValidationError("--size", text + " is not a size, such as 640 or 640x480");
+  return size;
+}
+
+void add_detect_options(CLI::App& command, Arguments& arguments) {
+  DetectArguments& detect = arguments.detect;
+  DetectorOptions& options = detect.options;
+  add_loading_options(command, arguments.model);
+  command.add_option("pictures", detect.pictures, "Pictures, or folders of them")->type_name("PATH")->required();
+  add_path(command, "--draw", detect.draw, "A folder for copies with the detections drawn on them");
+  add_path(command, "--names", detect.names, "A file of the classes' names, one a line");
+  command.add_option("--family", options.family, "The kind of detector, where the model could be of several");
+  command.add_option("--score", options.score, "The least score to report")->check(between(0, 1));
+  command.add_option("--overlap", options.overlap, "The most that two boxes of a class may overlap")
+      ->check(between(0, 1));
+  command.add_option("--max-results", options.max_results, "Report only the best so many");
+  command.add_option("--max-pixels", options.max_pixels, "Refuse larger pictures");
+  const auto set_size = [&](const std::string& text) { options.size = parse_size(text); };
+  command.add_option_function<std::string>("--size", set_size, "The model's input, where its file leaves that open")
+      ->type_name("WxH");
+  command.footer(
+      "Prints a line of JSON for each picture.\n\nExample:\n  treadle detect faces.onnx photos --draw drawn");
+}
+
 void add_bench_options(CLI::App& command, Arguments& arguments) {
   BenchArguments& bench = arguments.bench;
   add_loading_options(command, arguments.model);
@@ -141,6 +170,9 @@ std::variant<std::function<Status()>, Status> parse_arguments(int argc, char** a
   add_run_options(add("run", "Run a model on arrays from .npy or .npz files",
                       [](const Arguments& all) { return run(all.model, all.run, all.json); }),
                   *given);
+  add_detect_options(add("detect", "Find faces or objects in pictures",
+                         [](const Arguments& all) { return detect(all.model, all.detect); }),
+                     *given);
   add_bench_options(add("bench", "Measure rate and latency, beside one lock and the engine's ceiling",
                         [](const Arguments& all) { return bench(all.model, all.bench, all.json); }),
                     *given);

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "treadle/options.hpp"
+#include "treadle/detector.hpp"
 
 namespace treadle::cli {
 
@@ -27,6 +27,13 @@ struct RunArguments {
   std::filesystem::path output;
 };
 
+struct DetectArguments {
+  std::vector<std::string> pictures;
+  DetectorOptions options;
+  /// A file of the classes' names, and a folder for drawn copies.
+  std::filesystem::path names, draw;
+};
+
 struct BenchArguments {
   std::vector<int> callers;
   std::vector<double> rates;
@@ -41,6 +48,7 @@ struct BuildArguments {
 
 Status inspect(const ModelArguments& model, bool json);
 Status run(const ModelArguments& model, const RunArguments& arguments, bool json);
+Status detect(const ModelArguments& model, const DetectArguments& arguments);
 Status bench(const ModelArguments& model, const BenchArguments& arguments, bool json);
 Status build(const ModelArguments& model, const BuildArguments& arguments, bool json);
 Status doctor(bool json);

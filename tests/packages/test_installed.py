@@ -43,6 +43,7 @@ def wheel_in(folder):
 
 @pytest.fixture(autouse=True)
 def _outside_the_checkout(tmp_path, monkeypatch):
+    monkeypatch.setenv("TREADLE_TEST_FILES", str(tmp_path / "generated"))
     manual.write_files(tmp_path)
     monkeypatch.chdir(tmp_path)
 

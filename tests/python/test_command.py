@@ -16,7 +16,7 @@ import treadle
 from support import files, nets
 from support.command import PACKAGES, command, command_line, complaint, results
 
-SUBCOMMANDS = ("inspect", "run", "bench", "build", "doctor")
+SUBCOMMANDS = ("inspect", "run", "detect", "bench", "build", "doctor")
 QUICKLY = ("--device", "cpu", "--seconds", "0.02")
 
 
@@ -56,6 +56,9 @@ def test_no_subcommand_shows_the_help_and_fails():
         (["inspect", "m.onnx", "--lanes", "-1"], "lanes is -1"),
         (["inspect", "m.onnx", "--memory-limit", "lots"], "--memory-limit"),
         (["inspect", "m.onnx", "--memory-limit", "-1"], "--memory-limit"),
+        (["detect", "m.onnx", "a.jpg", "--size", "640x"], "640x is not a size"),
+        (["detect", "m.onnx", "a.jpg", "--score", "50"], "50 is not from 0 to 1"),
+        (["detect", "m.onnx", "a.jpg", "--names", "absent.txt"], "absent.txt: cannot read"),
         (["bench", "m.onnx", "--callers", "0"], "0 is not from 1 to 1024"),
         (["bench", "m.onnx", "--seconds", "nan"], "nan is not from"),
         (["bench", "m.onnx", "--rate", "1e9"], "1e9 is not from 1 to 1000000"),

@@ -10,7 +10,7 @@ import textwrap
 import numpy as np
 
 import treadle
-from support import files
+from support import files, pictures
 from support.nets import Net, constant, floats
 
 ROOT = pathlib.Path(__file__).parents[3]
@@ -56,6 +56,13 @@ def as_program(blocks):
     return "\n".join([*includes, "#include <treadle/treadle.hpp>", "int main() {", *body, "}"])
 
 
+def face_finder():
+    """An Ultralytics export that finds the same two things in every picture."""
+    table = np.zeros((1, 5, 84))
+    table[0, :, :2] = np.transpose([[20, 24, 16, 20, 0.9], [44, 36, 16, 20, 0.7]])
+    return pictures.model_file("faces", (64, 64), [table], metadata={"task": "detect", "names": "{0: 'face'}"})
+
+
 def write_files(folder):
     """A model is told by its content, so ONNX under a plan's name runs here with no card."""
     for stem, net in {
@@ -66,6 +73,11 @@ def write_files(folder):
     }.items():
         for extension in ("engine", "onnx"):
             (folder / f"{stem}.{extension}").write_bytes(net.onnx())
+    for name in ("faces.onnx", "yolo.onnx"):
+        (folder / name).write_bytes(face_finder().read_bytes())
+    (folder / "photos").mkdir()
+    for name in ("photo.jpg", "portrait.jpg", "photos/a.jpg"):
+        (folder / name).write_bytes(pictures.saved(pictures.scene(160, 120)))
     ids = np.ones((1, 5), np.int64)
     for name, array in {"image": IMAGE, "ids": ids, "mask": ids}.items():
         np.save(folder / name, array)
