@@ -1,0 +1,144 @@
+#include "inference/inference.hpp"
+
+#include <algorithm>
+
+#include "base/datatype.hpp"
+#include "base/text.hpp"
+#include "inference/tensors.hpp"
+
+namespace treadle::server {
+namespace {
+
+using namespace std::chrono_literals;
+
+std::atomic<int> under_way{0};
+
+CallOptions call_options(const Request& request, const Interface& face) {
+  constexpr std::uint64_t most = std::uint64_t{1} << 50;
+  CallOptions options{.timeout = face.usual_timeout, .wait = false};
+  // The protocol's 1 is the highest, and its 0 the model's usual.
+  if (request.priority != 0) {
+    const auto level = static_cast<std::int64_t>(std::min(request.priority, most));
+    options.priority = std::clamp<std::int64_t>(face.usual_priority - level, -1000, 1000);
+  }
+  if (request.timeout_microseconds != 0) {
+    options.timeout = std::chrono::microseconds(std::min(request.timeout_microseconds, most));
+  }
+  return options;
+}
+
+// One that is asked for twice is given once.
+std::vector<RequestOutput> wanted_outputs(Request& request, const ServedModel& served,
+                                          const SharedMemory& shared_memory) {
+  std::vector<RequestOutput> wanted;
+  wanted.reserve(request.outputs.size());
+  for (RequestOutput& output : request.outputs) {
+    const Port& port = port_named(served.face.outputs, output.name, "output", served);
+    if (!output.shared.region.empty()) {
+      if (output.classes > 0) refuse(Code::invalid, "output '{}' cannot be classified into shared memory", port.name);
+      (void)shared_memory.holding(output.shared);
+    }
+    if (std::ranges::count(wanted, output.name, &RequestOutput::name) == 0) wanted.push_back(std::move(output));
+  }
+  return wanted;
+}
+
+}  // namespace
+
+Inference::Inference(Server& server, Loop& loop, Served served, Done done)
+    : server_(server), loop_(loop), served_(std::move(served)), done_(std::move(done)) {}
+
+Inference::Handle Inference::start(Server& server, Loop& loop, Request& request, Done done) {
+  Served served = server.repository.find(request.model, request.version);
+  std::unique_ptr<Inference> inference(new Inference(server, loop, std::move(served), std::move(done)));
+  try {
+    inference->submit(request);
+  } catch (const std::exception&) {
+    inference->served_->tally.failed(std::chrono::steady_clock::now() - inference->began_, current_failure().code());
+    throw;
+  }
+  // A lone request's latency is worth a core for a moment.
+  if (under_way++ == 0) loop.stay_awake(2ms);
+  Inference* started = inference.release();
+  started->future_->when_ready([started] { started->loop_.post([started] { started->complete(); }); });
+  return Handle(started);
+}
+
+void Inference::submit(Request& request) {
+  std::optional<Sequences::Open> sequence;
+  if (served_->face.sequences) {
+    sequence = server_.sequences.find(request, served_);
+    served_ = sequence->served;
+  }
+  if (request.detect && !served_->face.detects) {
+    refuse(Code::invalid, "model '{}' is not served as a detector; name its file with --detector", served_->name);
+  }
+  wanted_ = wanted_outputs(request, *served_, server_.shared_memory);
+  Inputs inputs(model_inputs(request, *served_, server_.shared_memory, rows_));
+  const CallOptions options = call_options(request, served_->face);
+  future_ = sequence && sequence->steps ? sequence->steps->submit(std::move(inputs), options)
+                                        : served_->model.submit(std::move(inputs), options);
+  if (sequence) {
+    sequence->last = future_;
+    server_.sequences.stepped(request, std::move(*sequence));
+  }
+  id_ = request.id;
+  binary_ = request.binary_outputs;
+}
+
+void Inference::complete() {
+  if (--under_way == 0) loop_.stay_awake(200us);
+  try {
+    outputs_ = future_->get();
+    if (done_) build_reply();
+    served_->tally.succeeded(std::chrono::steady_clock::now() - began_, rows_);
+  } catch (const std::exception&) {
+    failure_ = current_failure();
+    served_->tally.failed(std::chrono::steady_clock::now() - began_, failure_->code());
+  }
+  future_.reset();
+  if (done_) std::exchange(done_, nullptr)(*this);
+  if (--owners_ == 0) delete this;
+}
+
+void Inference::abandon() noexcept {
+  done_ = nullptr;
+  if (future_) future_->cancel();
+  if (--owners_ == 0) delete this;
+}
+
+void Inference::build_reply() {
+  const Interface& face = served_->face;
+  reply_ = {.model = served_->name, .version = served_->version, .id = id_, .class_names = &face.class_names};
+  const std::size_t count = wanted_.empty() ? face.outputs.size() : wanted_.size();
+  reply_.outputs.reserve(count);
+  const RequestOutput plain;
+  for (std::size_t i = 0; i < count; ++i) {
+    const RequestOutput& wanted = wanted_.empty() ? plain : wanted_[i];
+    const Port& port = wanted_.empty() ? face.outputs[i] : port_named(face.outputs, wanted.name, "output", *served_);
+    const Tensor& tensor = outputs_[port.position];
+    const Shape& stated = port.reshape ? *port.reshape : port.shape;
+    if (port.stated && !fits(tensor.shape(), stated)) {
+      refuse(Code::internal, "output '{}' has shape {}, and the configuration gives it {}", port.name,
+             shape_text(tensor.shape()), shape_text(stated));
+    }
+    ReplyOutput& output = reply_.outputs.emplace_back(ReplyOutput{
+        port.name, port.datatype, port.reshape ? reshaped(tensor.shape(), stated, port.shape) : tensor.shape(),
+        std::string_view(static_cast<const char*>(tensor.data()), tensor.bytes()), wanted.binary.value_or(binary_),
+        wanted.shared});
+    if (wanted.classes > 0) {
+      classify(output, port, face.batched && !output.shape.empty(), wanted.classes, texts_.emplace_front());
+    }
+    if (!wanted.shared.region.empty()) {
+      server_.shared_memory.write(wanted.shared, output.data);
+      output.shared.size = output.data.size();
+    }
+  }
+}
+
+const Reply& Inference::reply() const {
+  if (failure_) throw Failure(*failure_);
+  return reply_;
+}
+
+}  // namespace treadle::server

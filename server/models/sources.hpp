@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "base/settings.hpp"
+
+namespace treadle::server {
+
+/// Where a model comes from. A plain value.
+struct Source {
+  enum class Kind { file, detector, python, folder };
+  Kind kind = Kind::file;
+  std::filesystem::path path;
+  /// The variable that a Python file keeps its model in.
+  std::string variable;
+};
+
+/// The models at the command line's paths, by name. Throws a Failure if two share a name.
+[[nodiscard]] std::map<std::string, Source> find_sources(const Settings& settings);
+
+/// Changes when a file does, or any file down to `depth` folders below a folder.
+[[nodiscard]] std::string stamp_of(const std::filesystem::path& path, int depth);
+
+}  // namespace treadle::server
