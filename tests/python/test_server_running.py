@@ -1,0 +1,301 @@
+"""The server under strain: queues, clients that leave or dawdle, limits, faults, and the end."""
+
+import gzip
+import signal
+import ssl
+import subprocess
+
+import grpc
+import pytest
+from tritonclient.grpc import service_pb2
+from tritonclient.utils import InferenceServerException
+
+from support.command import command
+from support.server import (
+    CLIENTS,
+    CRASH,
+    FREE_PORTS,
+    GATED,
+    HOLD,
+    HOST,
+    RAISE,
+    Server,
+    as_json,
+    number,
+    post_of,
+    put,
+    reply_on,
+    require_server,
+)
+from support.threads import PATIENCE, wait_until
+
+pytestmark = pytest.mark.xdist_group("server_running")
+INFER = "/v2/models/gated/infer"
+
+
+class Gated(Server):
+    def __init__(self, folder, *arguments, **options):
+        self.folder = folder
+        super().__init__(put(folder / "gated.py", GATED), *arguments, **options)
+
+    def seen(self):
+        return [int(line) for line in (self.folder / "seen").read_text().split()]
+
+    def send(self, value, **parameters):
+        connection = self.connect()
+        connection.sendall(post_of("gated", as_json(**number(value)) | {"parameters": parameters}))
+        return connection
+
+    def hold(self):
+        """Keeps the model busy until `open`."""
+        (self.folder / "open").unlink(missing_ok=True)
+        (self.folder / "seen").write_text("")
+        connection = self.send(HOLD)
+        wait_until(lambda: self.seen() == [HOLD])
+        return connection
+
+    def open(self):
+        (self.folder / "open").touch()
+
+    def wait_for_pending(self, count):
+        wait_until(lambda: self.metric("nv_inference_pending_request_count") == count)
+
+
+def message_of(value):
+    message = service_pb2.ModelInferRequest(model_name="gated")
+    message.inputs.add(name="x", datatype="INT32", shape=[1]).contents.int_contents.append(value)
+    return message
+
+
+def answer_on(connection):
+    status, answer = reply_on(connection)
+    assert status == 200, answer
+    return answer["outputs"][0]["data"][0]
+
+
+def refusal(call):
+    with pytest.raises(InferenceServerException) as caught:
+        call()
+    return caught.value.status(), caught.value.message()
+
+
+@pytest.fixture(scope="module")
+def _shared(tmp_path_factory):
+    limits = ("--max-queue=4", "--max-body=256KiB", "--max-buffered=512KiB", "--client-timeout=2")
+    with Gated(tmp_path_factory.mktemp("gated"), *limits) as running:
+        yield running
+
+
+@pytest.fixture
+def server(_shared):
+    yield _shared
+    _shared.open()
+    _shared.wait_for_pending(0)
+
+
+@pytest.fixture(params=CLIENTS)
+def client(request, server):
+    return server.client(request.param)
+
+
+def test_overload_is_refused_while_the_queue_is_full(server, client):
+    waiting = [server.hold(), *(server.send(value) for value in (1, 2, 3))]
+    server.wait_for_pending(4)
+    assert refusal(lambda: client.infer("gated", number(4)))[0] == client.status(503, "RESOURCE_EXHAUSTED")
+    server.open()
+    assert list(map(answer_on, waiting)) == [2 * HOLD, 2, 4, 6]
+
+
+def test_a_timeout_ends_a_request_that_waits(server, client):
+    server.hold()
+    status, message = refusal(lambda: client.infer("gated", number(1), timeout=20_000))
+    assert status == client.status(503, "UNAVAILABLE")
+    assert "timeout" in message
+
+
+def test_priority_one_goes_first(server):
+    waiting = [server.hold()]
+    for count, (value, priority) in enumerate([(10, 9), (20, 0), (30, 1)], 2):
+        waiting.append(server.send(value, priority=priority))
+        server.wait_for_pending(count)
+    server.open()
+    assert list(map(answer_on, waiting)) == [2 * HOLD, 20, 40, 60]
+    assert server.seen() == [HOLD, 30, 20, 10]
+
+
+@pytest.mark.parametrize("protocol", CLIENTS)
+def test_a_client_that_leaves_cancels_its_request(server, protocol):
+    cancelled = server.metric("nv_inference_request_failure", reason="CANCELED")
+    held = server.hold()
+    leave = server.send(55).close if protocol == "http" else server.stub().ModelInfer.future(message_of(55)).cancel
+    server.wait_for_pending(2)
+    leave()
+    wait_until(lambda: server.metric("nv_inference_request_failure", reason="CANCELED") == cancelled + 1)
+    server.open()
+    assert (answer_on(held), answer_on(server.send(1))) == (2 * HOLD, 2)
+    assert server.seen() == [HOLD, 1]
+
+
+def test_a_models_own_error_reaches_its_caller_as_text(client):
+    status, message = refusal(lambda: client.infer("gated", number(RAISE)))
+    assert status == client.status(500, "INTERNAL")
+    assert "naïve\r\n100% wrong" in message
+
+
+def test_control_and_shared_memory_are_off(client):
+    triton = client.triton
+    for call in (
+        lambda: triton.unload_model("gated"),
+        lambda: triton.load_model("gated"),
+        lambda: triton.register_system_shared_memory("region", "/treadle_absent", 8),
+    ):
+        status, message = refusal(call)
+        assert (status, "--allow-" in message) == (client.status(403, "PERMISSION_DENIED"), True)
+
+
+def test_what_is_too_large_is_refused_before_it_is_sent(server):
+    connection = server.connect()
+    connection.sendall(f"POST {INFER} HTTP/1.1\r\nContent-Length: {2**18 + 1}\r\n\r\n".encode())
+    assert reply_on(connection)[0] == 413
+    assert server.ask(INFER, bytes(2**20))[0] == 413
+    assert server.ask(INFER, iter([bytes(2**16)] * 5))[0] == 413
+    assert server.ask(INFER, gzip.compress(bytes(2**24)), {"Content-Encoding": "gzip"})[0] == 413
+    assert server.ask("/v2", headers={"Long": "x" * 20_000})[0] == 413
+    assert "nested" in server.ask("/v2/repository/index", b"[" * 100_000)[1]["error"]
+    large = service_pb2.ModelInferRequest(raw_input_contents=[bytes(2**23)])
+    for coding in (grpc.Compression.NoCompression, grpc.Compression.Gzip):
+        assert server.stub().ModelInfer.future(large, compression=coding).code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+
+
+def test_requests_being_received_share_a_limit(server):
+    start = f"POST {INFER} HTTP/1.1\r\nContent-Length: {2**18}\r\nExpect: 100-continue\r\n\r\n".encode()
+    connections = [server.connect() for _ in range(3)]
+    for connection in connections:
+        connection.sendall(start)
+        assert connection.recv(25) == b"HTTP/1.1 100 Continue\r\n\r\n"
+    assert answer_on(server.send(1)) == 2
+    assert sorted(reply_on(connection)[0] for connection in connections) == [408, 408, 503]
+
+
+def test_slow_clients_are_dropped(server):
+    silent, silent_grpc, halfway = server.connect(), server.connect("grpc"), server.connect()
+    halfway.sendall(b"GET /v2 HT")
+    assert reply_on(halfway)[0] == 408
+    assert silent.recv(1) == b""
+    assert silent_grpc.makefile("rb").read()  # Its settings and its farewell, and then the end.
+
+
+def test_what_is_not_the_ports_protocol_is_refused(server):
+    for protocol, data in (("http", b"\x16\x03\x01"), ("http", b"GET\r\n\r\n"), ("grpc", b"GET /v2 HTTP/1.1\r\n\r\n")):
+        connection = server.connect(protocol)
+        connection.sendall(data)
+        assert connection.makefile("rb").read().startswith(b"HTTP/1.1 400") == (protocol == "http")
+    assert [server.ask(path)[0] for path in ("/nowhere", "/metrics", INFER, "/v2/logging")] == [404, 404, 405, 501]
+    assert server.ask("/v2", port="metrics")[0] == 404
+
+
+def test_a_fault_closes_no_connection_and_readiness_follows_the_worker(tmp_path):
+    with Gated(tmp_path) as server:
+        connection, stub = server.send(1), server.stub()
+        assert answer_on(connection) == 2
+        put(tmp_path / "slow", "")
+        crash = stub.ModelInfer.future(message_of(CRASH))
+        wait_until(lambda: server.ask("/v2/health/ready")[0] == 400)
+        assert (server.ask("/v2/models/gated/ready")[0], server.ask("/v2/health/live")[0]) == (400, 200)
+        connection.sendall(post_of("gated", as_json(**number(3))))
+        (tmp_path / "slow").unlink()
+        assert answer_on(connection) == 6
+        assert crash.code() == grpc.StatusCode.UNAVAILABLE
+        wait_until(lambda: stub.ServerReady(service_pb2.ServerReadyRequest()).ready)
+        assert server.metric("treadle_worker_restarts") >= 1
+
+
+def test_it_is_live_but_not_ready_while_loading_and_then_drains(tmp_path):
+    put(tmp_path / "slow", "")
+    with Gated(tmp_path, wait=False) as server:
+        assert [server.ask(f"/v2/health/{probe}")[0] for probe in ("live", "ready")] == [200, 400]
+        assert reply_on(server.send(1))[0] == 503
+        (tmp_path / "slow").unlink()
+        server.wait_for_line("ready")
+        idle, held, queued = server.connect(), server.hold(), server.stub().ModelInfer.future(message_of(4))
+        server.wait_for_pending(2)
+        server.process.send_signal(signal.SIGTERM)
+        assert idle.recv(1) == b""
+        with pytest.raises(ConnectionRefusedError):
+            server.connect()
+        server.open()
+        assert (answer_on(held), queued.result().raw_output_contents[0][0]) == (2 * HOLD, 8)
+        assert server.process.wait(PATIENCE) == 0
+
+
+def test_connections_past_the_limit_are_told_so(tmp_path):
+    with Server(tmp_path, "--max-connections=2") as server:
+        kept = [server.connect(), server.connect()]
+        assert server.ask("/v2") == (503, {"error": "the server has its limit of 2 connections"})
+        assert server.stub().ModelInfer.future(message_of(1)).code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+        assert server.ask("/v2/health/live")[0] == 200
+        for connection in kept:
+            connection.close()
+        wait_until(lambda: server.ask("/v2")[0] == 200)
+        assert f"HTTP on {HOST}:" in server.log
+
+
+def test_tls_and_a_token(tmp_path):
+    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+    make = [
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "ec",
+        "-pkeyopt",
+        "ec_paramgen_curve:P-256",
+        "-nodes",
+        "-subj",
+        "/CN=test",
+        "-addext",
+    ]
+    subprocess.run([*make, f"subjectAltName=IP:{HOST}", "-out", certificate, "-keyout", key], check=True)
+    token = put(tmp_path / "token", "\ufeffsesame \r\n")
+    with Gated(tmp_path, "--tls-cert", certificate, "--tls-key", key, "--token-file", token) as server:
+        trust = {
+            "http": {"ssl_context_factory": lambda **_: gevent_context(certificate)},
+            "grpc": {"root_certificates": str(certificate)},
+        }
+        for protocol in CLIENTS:
+            client = server.client(protocol, ssl=True, **trust[protocol])
+            assert client.triton.is_server_ready()
+            for wrong in ({}, {"authorization": "Bearer sesamE"}, {"authorization": "sesame"}):
+                status, _ = refusal(lambda: client.infer("gated", number(1), headers=wrong))  # noqa: B023
+                assert status == client.status(401, "UNAUTHENTICATED")
+            # With enough beside the request to fill many of TLS's records, both ways.
+            result = client.infer(
+                "gated", number(4), headers={"authorization": "Bearer sesame"}, request_id="x" * 3**14
+            )
+            assert result.as_numpy("y")[0] == 8
+        with pytest.raises((ConnectionError, ssl.SSLError)):
+            server.ask("/v2/health/live")
+
+
+def gevent_context(certificate):
+    import gevent.ssl
+
+    context = gevent.ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(certificate)
+    return context
+
+
+def test_mistakes_on_the_command_line(tmp_path, server):
+    require_server()
+
+    def said(*arguments, status=1):
+        return command("serve", *arguments, status=status).stderr
+
+    assert "PATH is required" in said(status=2)
+    assert "there is no file" in said(*FREE_PORTS, tmp_path / "absent.engine")
+    assert "would both be the model 'a'" in said(
+        *FREE_PORTS, put(tmp_path / "a.onnx", ""), put(tmp_path / "a.plan", "")
+    )
+    assert "first line is empty" in said(tmp_path / "a.onnx", "--token-file", put(tmp_path / "token", "\n"), status=2)
+    assert "already in use" in said(tmp_path / "a.onnx", f"--http-port={server.ports['http']}")
+    assert "failed to load 'a'" in said(*FREE_PORTS, tmp_path / "a.onnx")
