@@ -1,0 +1,18 @@
+# From the repository's root: docker build -f deploy/Dockerfile -t treadle .
+# A plan loads only in the TensorRT that built it, so name yours: --build-arg TENSORRT=tensorrt==10.13.3.9
+FROM python:3.12-slim-bookworm AS build
+COPY --from=nvidia/cuda:13.0.1-devel-ubuntu22.04 /usr/local/cuda-13.0 /usr/local/cuda
+ENV PATH=/usr/local/cuda/bin:$PATH
+WORKDIR /treadle
+COPY . .
+RUN apt-get update && apt-get install -y --no-install-recommends make && make wheel
+
+FROM python:3.12-slim-bookworm
+ARG TENSORRT=tensorrt
+RUN --mount=type=bind,from=build,source=/treadle/dist,target=/dist \
+    pip install --no-cache-dir /dist/*.whl "$TENSORRT" nvidia-nvjpeg
+ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility TREADLE_CACHE=/tmp/treadle
+USER 1000:1000
+EXPOSE 8000 8001 8002
+ENTRYPOINT ["treadle", "serve", "--host=0.0.0.0"]
+CMD ["/mnt/models"]
