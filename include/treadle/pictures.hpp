@@ -45,6 +45,9 @@ struct Resizing {
   Fit fit = Fit::stretch;
   /// The grey level of the padding.
   std::uint8_t pad = 0;
+  /// Whether shrinking takes in every pixel, as Pillow's bilinear does, and not just the nearest four, as OpenCV's
+  /// does.
+  bool antialias = false;
 };
 
 /// Where a resizing puts a picture: its point (x, y) goes to (x * scale_x + left, y * scale_y + top).

@@ -24,16 +24,16 @@ namespace {
 using namespace nb::literals;
 using Sides = std::pair<int, int>;
 using Floats = nb::ndarray<const float, nb::c_contig, nb::device::cpu>;
-/// A size, a fit and a padding.
-using ResizingFields = std::tuple<Sides, int, std::uint8_t>;
+/// A size, a fit, a padding, and whether to antialias.
+using ResizingFields = std::tuple<Sides, int, std::uint8_t, bool>;
 /// A mean, a deviation, the channels, whether they come last, and a type.
 using FormatFields = std::tuple<std::array<float, 3>, std::array<float, 3>, int, bool, std::string>;
 
 pictures::Size size_from(Sides sides) { return {sides.first, sides.second}; }
 
 pictures::Resizing resizing_from(const ResizingFields& fields) {
-  const auto& [sides, fit, pad] = fields;
-  return {size_from(sides), static_cast<pictures::Fit>(fit), pad};
+  const auto& [sides, fit, pad, antialias] = fields;
+  return {size_from(sides), static_cast<pictures::Fit>(fit), pad, antialias};
 }
 
 pictures::Format format_from(const FormatFields& fields) {
@@ -139,6 +139,7 @@ Held<Model> load_detector(const std::filesystem::path& path, nb::handle load, co
   read("size", size);
   read("names", options.names);
   read("bgr", options.bgr);
+  read("antialias", options.antialias);
   read("max_pixels", options.max_pixels);
   if (size) options.size = size_from(*size);
   const LoadOptions loading = load_options(load);

@@ -104,6 +104,7 @@ class Detector:
         size: Size | None = None,
         names: Iterable[str] | None = None,
         bgr: bool = False,
+        antialias: bool = False,
         max_pixels: int | None = None,
         **options: Unpack[Options],
     ) -> None:
@@ -119,25 +120,21 @@ class Detector:
             "size": None if size is None else as_size(size),
             "names": None if names is None else list(map(str, names)),
             "bgr": bool(bgr),
+            "antialias": bool(antialias),
             "max_pixels": None if max_pixels is None else as_count("max_pixels", max_pixels, 2**62),
         }
         resolved = Resolved(options)
         _find_onnxruntime()
-        self._serve(Model(_native.load_detector(pathlib.Path(path).expanduser(), resolved, settings)), bool(bgr))
-        if options.get("isolated"):
-            self.device = "cpu"
-        resolved.raise_warnings()
-
-    def _serve(self, model: Model, bgr: bool) -> None:
-        metadata = model.metadata
-        self.model = model
+        self.model = Model(_native.load_detector(pathlib.Path(path).expanduser(), resolved, settings))
         """The whole detector as a model of one input, "picture"."""
+        metadata = self.model.metadata
         self.family: str = metadata["family"]
         self.names: tuple[str, ...] = tuple(metadata["names"])
         self.size: tuple[int, int] = tuple(metadata["size"])
-        self.device: str = metadata["device"]
+        self.device: str = "cpu" if options.get("isolated") else metadata["device"]
         """Where to decode a picture that this and other models will look at."""
-        self._bgr = bgr
+        self._bgr = bool(bgr)
+        resolved.raise_warnings()
 
     def __call__(
         self, picture: Any, *, priority: int = 0, timeout: float | None = None, wait: bool = True

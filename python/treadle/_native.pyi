@@ -52,7 +52,7 @@ class CardArray:
     def __dlpack_device__(self) -> tuple[int, int]: ...
 
 _Sides = tuple[int, int]
-_Resizing = tuple[_Sides, int, int]
+_Resizing = tuple[_Sides, int, int, bool]
 _Format = tuple[Any, ...]
 
 def load_detector(path: os.PathLike[str], options: object, settings: dict[str, Any], /) -> Model: ...

@@ -75,8 +75,8 @@ def as_size(size: Any) -> tuple[int, int]:
     return as_count("a side of size", sides[0], 65536), as_count("a side of size", sides[1], 65536)
 
 
-def as_resizing(size: Size, fit: str, pad: int) -> tuple[tuple[int, int], int, int]:
-    return as_size(size), _position("fit", fit, FITS), as_count("pad", pad, 255, 0)
+def as_resizing(size: Size, fit: str, pad: int, antialias: bool) -> tuple[tuple[int, int], int, int, bool]:
+    return as_size(size), _position("fit", fit, FITS), as_count("pad", pad, 255, 0), bool(antialias)
 
 
 def as_format(given: Format) -> tuple[Any, ...]:

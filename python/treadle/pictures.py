@@ -60,18 +60,19 @@ def decode(picture: Any, device: Any = "cpu", *, bgr: bool = False, max_pixels: 
     return _native.decode(as_picture(picture, bgr), bool(bgr), int(card[1] or 0) if card else -1, limit)
 
 
-def resize(picture: Any, size: Size, *, fit: str = "stretch", pad: int = 0) -> Any:
+def resize(picture: Any, size: Size, *, fit: str = "stretch", pad: int = 0, antialias: bool = False) -> Any:
     """Bilinear, to uint8 [height, width, 3], with the channels in the order given.
 
     `fit` is "stretch"; "letterbox" or "letterbox_corner", which pad with the grey level `pad`; "short_side", whose
-    result covers `size`; or "centre_crop", which cuts that to `size`.
+    result covers `size`; or "centre_crop", which cuts that to `size`. It shrinks as OpenCV does, or with `antialias`
+    as Pillow does.
     """
-    return _native.resize(as_picture(picture), as_resizing(size, fit, pad))
+    return _native.resize(as_picture(picture), as_resizing(size, fit, pad, antialias))
 
 
 def place(picture: Any, size: Size, *, fit: str = "stretch") -> Placement:
     """Where `resize` would put the picture. Of a file, it decodes only the header."""
-    return Placement(*_native.place(as_picture(picture), as_resizing(size, fit, 0)))
+    return Placement(*_native.place(as_picture(picture), as_resizing(size, fit, 0, False)))
 
 
 def normalise(
@@ -80,11 +81,12 @@ def normalise(
     *,
     fit: str = "stretch",
     pad: int = 0,
+    antialias: bool = False,
     bgr: bool = False,
     **format: Unpack[Format],
 ) -> Any:
     """A batch of one, [1, 3, height, width], of (level - mean) / std; resized in the same pass if `size` is given."""
-    resizing = None if size is None else as_resizing(size, fit, pad)
+    resizing = None if size is None else as_resizing(size, fit, pad, antialias)
     return _native.normalise([as_picture(picture, bgr)], bool(bgr), resizing, as_format(format), False)
 
 
@@ -94,11 +96,12 @@ def clip(
     *,
     fit: str = "stretch",
     pad: int = 0,
+    antialias: bool = False,
     bgr: bool = False,
     **format: Unpack[Format],
 ) -> Any:
     """As `normalise`, for a video's frames: [1, 3, frames, height, width]."""
-    resizing = None if size is None else as_resizing(size, fit, pad)
+    resizing = None if size is None else as_resizing(size, fit, pad, antialias)
     return _native.normalise([as_picture(frame, bgr) for frame in frames], bool(bgr), resizing, as_format(format), True)
 
 

@@ -13,10 +13,10 @@ namespace treadle {
 namespace {
 
 // Past this, a float no longer tells neighbouring pixels apart.
-constexpr int longest_side = 1 << 24;
+constexpr int farthest = 1 << 24;
 
 void require_coordinates(std::span<const float> values, std::string_view what) {
-  if (!std::ranges::all_of(values, [](float value) { return std::abs(value) <= longest_side; }))
+  if (!std::ranges::all_of(values, [](float value) { return std::abs(value) <= farthest; }))
     throw InvalidInput(fmt::format("the {} {} is not in a picture's pixels", what, values));
 }
 
@@ -26,7 +26,8 @@ double first_centre(double start, double step) { return start + step / 2 - 0.5; 
 }  // namespace
 
 pictures::Placement pictures::place(Size picture, const Resizing& resizing) {
-  const auto [size, fit, pad] = resizing;
+  const Size size = resizing.size;
+  const Fit fit = resizing.fit;
   vision::check_size(size);
   if (picture.width < 1 || picture.height < 1) throw InvalidInput("the picture has no pixels");
   Size copy = size;
@@ -35,7 +36,7 @@ pictures::Placement pictures::place(Size picture, const Resizing& resizing) {
     // Each rounds as the models that use it were trained.
     const auto scaled = [rounds = fit == Fit::letterbox](int side, int to, int from) {
       const double exact = static_cast<double>(side) * to / from;
-      return static_cast<int>(std::clamp<double>(rounds ? std::nearbyint(exact) : exact, 1, longest_side));
+      return static_cast<int>(std::clamp<double>(rounds ? std::nearbyint(exact) : exact, 1, farthest));
     };
     if (is_wider == (fit == Fit::letterbox || fit == Fit::letterbox_corner)) {
       copy.height = scaled(picture.height, size.width, picture.width);
@@ -73,9 +74,9 @@ bool is_encoded(const TensorView& picture) {
 }
 
 void check_size(pictures::Size size) {
-  constexpr int most = 1 << 16;
-  if (std::min(size.width, size.height) < 1 || std::max(size.width, size.height) > most)
-    throw InvalidInput(fmt::format("the size is {}x{}, and each side may be 1 to {}", size.width, size.height, most));
+  if (std::min(size.width, size.height) < 1 || std::max(size.width, size.height) > longest_side)
+    throw InvalidInput(
+        fmt::format("the size is {}x{}, and each side may be 1 to {}", size.width, size.height, longest_side));
 }
 
 Pixels pixels_of(const TensorView& picture) {
@@ -104,7 +105,8 @@ TensorView upright(TensorView stored, int orientation) {
   return stored;
 }
 
-Warp resizing_warp(const Pixels& source, const pictures::Placement& placement, int pad) {
+Warp resizing_warp(const Pixels& source, const pictures::Resizing& resizing) {
+  const pictures::Placement placement = pictures::place({source.width, source.height}, resizing);
   const auto painted = [](int start, double length, int most) {
     return Range{std::max(start, 0), std::min(start + static_cast<int>(std::lround(length)), most) - 1};
   };
@@ -115,7 +117,8 @@ Warp resizing_warp(const Pixels& source, const pictures::Placement& placement, i
           .y = {0, down, first_centre(-placement.top * down, down), {0, source.height - 1}},
           .columns = painted(placement.left, source.width * placement.scale_x, placement.size.width),
           .rows = painted(placement.top, source.height * placement.scale_y, placement.size.height),
-          .pad = pad};
+          .pad = resizing.pad,
+          .antialias = resizing.antialias};
 }
 
 Warp cropping_warp(const Pixels& source, std::span<const float, 4> box, pictures::Size size) {

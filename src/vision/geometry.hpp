@@ -9,6 +9,8 @@
 
 namespace treadle::vision {
 
+inline constexpr int longest_side = 1 << 16;
+
 /// Checks that the tensor is a picture, and says whether it holds a file.
 bool is_encoded(const TensorView& picture);
 void check_size(pictures::Size size);
@@ -17,7 +19,7 @@ void check_size(pictures::Size size);
 /// Pixels as they are stored, seen as an Exif orientation says.
 [[nodiscard]] TensorView upright(TensorView stored, int orientation);
 
-[[nodiscard]] Warp resizing_warp(const Pixels& source, const pictures::Placement& placement, int pad);
+[[nodiscard]] Warp resizing_warp(const Pixels& source, const pictures::Resizing& resizing);
 [[nodiscard]] Warp cropping_warp(const Pixels& source, std::span<const float, 4> box, pictures::Size size);
 [[nodiscard]] Warp aligning_warp(const Pixels& source, std::span<const float, 10> face, pictures::Size size);
 

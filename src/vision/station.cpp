@@ -23,9 +23,8 @@ pictures::Size size_of_pixels(const TensorView& pixels) {
 
 // Fills the model's input, wherever both are. On a card, that is queued on the input's stream.
 void prepare_input(const Recipe& recipe, const TensorView& pixels, const Tensor& input, runtime::Card* card) {
-  const pictures::Placement placement = pictures::place(size_of_pixels(pixels), recipe.resizing);
-  const Warp warp = resizing_warp(pixels_of(pixels), placement, recipe.resizing.pad);
-  Target target = target_for(recipe.format, placement.size);
+  const Warp warp = resizing_warp(pixels_of(pixels), recipe.resizing);
+  Target target = target_for(recipe.format, recipe.resizing.size);
   target.data = input.data();
   card != nullptr ? warp_on_card(*card, std::span(&warp, 1), target, input.place().stream) : warp_on_host(warp, target);
 }

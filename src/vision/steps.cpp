@@ -187,13 +187,14 @@ Tensor clip(std::span<const TensorView> frames, const Format& format, const std:
     if (frame.place.card != where.card || frame.place.stream != where.stream)
       throw InvalidInput(fmt::format("frame {} is not on the same device and stream as the first", warps.size()));
     const Opened& source = sources.emplace_back(frame);
-    const Placement placement = resizing ? place(source.size(), *resizing) : Placement{.size = source.size()};
+    const Resizing wanted = resizing.value_or(Resizing{source.size()});
+    const Placement placement = place(source.size(), wanted);
     if (warps.empty()) size = placement.size;
     if (placement.size != size) {
       throw InvalidInput(fmt::format("frame {} comes to {}x{}, and the first to {}x{}", warps.size(),
                                      placement.size.width, placement.size.height, size.width, size.height));
     }
-    warps.push_back(vision::resizing_warp(source.pixels, placement, resizing ? resizing->pad : 0));
+    warps.push_back(vision::resizing_warp(source.pixels, wanted));
   }
   const vision::Target target = vision::target_for(format, size, std::ssize(frames));
   for (std::size_t i = 0; i < warps.size(); ++i)

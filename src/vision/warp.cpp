@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -13,10 +14,10 @@ bool is_plain_resize(const Warp& warp, const Target& target) {
          warp.y.window.first >= 0 && warp.x.window.last < warp.source.width && warp.y.window.last < warp.source.height;
 }
 
-/// The source's rows, resized across, with a plane for each channel. Keeps the last two. One thread.
-class ResizedRows {
+/// Gives the painted part of the result's rows, with a plane for each channel. One thread.
+class BlendedRows {
  public:
-  explicit ResizedRows(const Warp& warp) : source_(warp.source) {
+  explicit BlendedRows(const Warp& warp) : source_(warp.source), down_(warp.y) {
     for (int column = warp.columns.first; column <= warp.columns.last; ++column) {
       const Tap tap = tap_at(warp.x, column, 0);
       taps_.push_back({tap.near * source_.column_stride, tap.far * source_.column_stride, tap.weight});
@@ -24,8 +25,23 @@ class ResizedRows {
     for (auto& levels : levels_) levels.resize(3 * taps_.size());
   }
 
-  /// Stays valid while a neighbouring row is asked for.
-  const std::int16_t* row(int y) {
+  void make(int row, std::uint8_t* levels) {
+    const Tap tap = tap_at(down_, 0, row);
+    const std::int16_t* const near = resized_across(tap.near);
+    const std::int16_t* const far = resized_across(tap.far);
+    for (std::size_t i = 0, count = 3 * taps_.size(); i < count; ++i)
+      levels[i] = static_cast<std::uint8_t>(blend_rows(near[i], far[i], tap.weight));
+  }
+
+ private:
+  struct ByteTap {
+    std::int64_t near;
+    std::int64_t far;
+    int weight;
+  };
+
+  // Keeps the last two, which are neighbours.
+  const std::int16_t* resized_across(int y) {
     std::int16_t* const levels = levels_[y % 2].data();
     if (std::exchange(held_[y % 2], y) == y) return levels;
     const std::uint8_t* const red = source_.data + y * source_.row_stride;
@@ -41,17 +57,62 @@ class ResizedRows {
     return levels;
   }
 
- private:
-  struct ByteTap {
-    std::int64_t near;
-    std::int64_t far;
-    int weight;
-  };
-
   Pixels source_;
+  Reach down_;
   std::vector<ByteTap> taps_;
   std::array<std::vector<std::int16_t>, 2> levels_;
   std::array<int, 2> held_{-1, -1};
+};
+
+/// The same, antialiased. The sums are exact, so taking them down and then across changes nothing. One thread.
+class AveragedRows {
+ public:
+  explicit AveragedRows(const Warp& warp) : source_(warp.source), down_(warp.y), sums_(3 * source_.width) {
+    for (int column = warp.columns.first; column <= warp.columns.last; ++column) {
+      const Spread& spread = across_.emplace_back(warp.x, column, 0);
+      for (int x = spread.first; x <= spread.last; ++x) weights_.push_back(spread.weight(x));
+    }
+  }
+
+  void make(int row, std::uint8_t* levels) {
+    const Spread down(down_, 0, row);
+    std::uint64_t down_weights = 0;
+    std::ranges::fill(sums_, 0);
+    for (int y = down.first; y <= down.last; ++y) {
+      down_weights += down.weight(y);
+      add(source_.data + y * source_.row_stride, static_cast<std::uint16_t>(down.weight(y)));
+    }
+    const std::uint32_t* weight = weights_.data();
+    for (std::size_t i = 0; i < across_.size(); ++i) {
+      std::array<std::uint64_t, 3> sums{};
+      std::uint64_t weights = 0;
+      for (int x = across_[i].first; x <= across_[i].last; ++x, ++weight) {
+        weights += *weight;
+        for (int c = 0; c < 3; ++c) sums[c] += std::uint64_t{*weight} * sums_[3 * x + c];
+      }
+      for (std::size_t c = 0; c < 3; ++c)
+        levels[c * across_.size() + i] = static_cast<std::uint8_t>(mean_level(sums[c], weights * down_weights));
+    }
+  }
+
+ private:
+  void add(const std::uint8_t* line, std::uint16_t weight) {
+    std::uint32_t* const sums = sums_.data();
+    const auto [data, width, height, row_stride, column_stride, channel_stride] = source_;
+    if (column_stride == 3 && channel_stride == 1) {
+      for (int i = 0; i < 3 * width; ++i) sums[i] += static_cast<std::uint16_t>(weight * line[i]);
+      return;
+    }
+    for (int x = 0; x < width; ++x) {
+      for (int c = 0; c < 3; ++c) sums[3 * x + c] += weight * line[x * column_stride + c * channel_stride];
+    }
+  }
+
+  Pixels source_;
+  Reach down_;
+  std::vector<Spread> across_;
+  std::vector<std::uint32_t> weights_;
+  std::vector<std::uint32_t> sums_;
 };
 
 // What `warp_pixel` gives, with each tap and each level's number worked out once.
@@ -61,7 +122,9 @@ void resize_rows(const Warp& warp, const Target& target) {
   for (int channel = 0; channel < 3; ++channel) {
     for (int level = 0; level < 256; ++level) store_level(target, channel, level, numbers[channel].data(), level);
   }
-  ResizedRows source(warp);
+  std::optional<BlendedRows> blending;
+  std::optional<AveragedRows> averaging;
+  warp.antialias ? void(averaging.emplace(warp)) : void(blending.emplace(warp));
   const int width = warp.columns.last - warp.columns.first + 1;
   const std::int64_t step = target.column_stride;
   std::vector<std::uint8_t> blended(3 * static_cast<std::size_t>(width));
@@ -71,13 +134,7 @@ void resize_rows(const Warp& warp, const Target& target) {
   };
   for (int row = 0; row < target.height; ++row) {
     std::uint8_t* const levels = blended.data();
-    if (warp.rows.holds(row)) {
-      const Tap tap = tap_at(warp.y, 0, row);
-      const std::int16_t* const near = source.row(tap.near);
-      const std::int16_t* const far = source.row(tap.far);
-      for (int i = 0; i < 3 * width; ++i)
-        levels[i] = static_cast<std::uint8_t>(blend_rows(near[i], far[i], tap.weight));
-    }
+    if (warp.rows.holds(row)) blending ? blending->make(row, levels) : averaging->make(row, levels);
     for (int channel = 0; channel < 3; ++channel) {
       Element* const line =
           static_cast<Element*>(target.data) + warp.offset + row * target.row_stride + channel * target.channel_stride;

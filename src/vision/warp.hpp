@@ -43,6 +43,8 @@ struct Warp {
   Range columns;
   Range rows;
   int pad;
+  /// Only for a resize of a whole picture.
+  bool antialias;
   /// Where the result starts in the target, in elements.
   std::int64_t offset;
 };
@@ -96,6 +98,28 @@ TREADLE_PORTABLE int blend_rows(int near, int far, int weight) {
   return (((near * (2048 - weight)) >> 16) + ((far * weight) >> 16) + 2) >> 2;
 }
 
+/// The source pixels on one axis that an antialiased pixel is the mean of, weighted by a triangle as in Pillow.
+struct Spread {
+  TREADLE_PORTABLE Spread(const Reach& reach, int column, int row)
+      : centre(static_cast<float>(reach.per_column * column + reach.per_row * row + reach.origin)),
+        radius(fmaxf(1, static_cast<float>(reach.per_column + reach.per_row))),
+        first(static_cast<int>(fmaxf(ceilf(centre - radius), 0))),
+        last(static_cast<int>(fminf(floorf(centre + radius), static_cast<float>(reach.window.last)))) {}
+
+  [[nodiscard]] TREADLE_PORTABLE std::uint32_t weight(int index) const {
+    return static_cast<std::uint32_t>(rintf(256 * fmaxf(0, 1 - fabsf(static_cast<float>(index) - centre) / radius)));
+  }
+
+  float centre;
+  float radius;
+  int first;
+  int last;
+};
+
+TREADLE_PORTABLE int mean_level(std::uint64_t sum, std::uint64_t weights) {
+  return static_cast<int>(rintf(static_cast<float>(sum) / static_cast<float>(weights)));
+}
+
 TREADLE_PORTABLE int grey_of(int red, int green, int blue) {
   return (red * 9798 + green * 19235 + blue * 3735 + (1 << 14)) >> 15;
 }
@@ -118,9 +142,27 @@ TREADLE_PORTABLE int level_at(const Warp& warp, int x, int y, int channel) {
   return source.data[y * source.row_stride + x * source.column_stride + channel * source.channel_stride];
 }
 
+TREADLE_PORTABLE void average_pixel(const Warp& warp, int column, int row, int* rgb) {
+  const Spread across(warp.x, column, row);
+  const Spread down(warp.y, column, row);
+  std::uint64_t sums[3] = {};
+  std::uint64_t weights = 0;
+  for (int y = down.first; y <= down.last; ++y) {
+    for (int x = across.first; x <= across.last; ++x) {
+      const std::uint64_t weight = down.weight(y) * across.weight(x);
+      weights += weight;
+      for (int c = 0; c < 3; ++c) sums[c] += weight * level_at(warp, x, y, c);
+    }
+  }
+  for (int c = 0; c < 3; ++c) rgb[c] = mean_level(sums[c], weights);
+}
+
 TREADLE_PORTABLE void warp_pixel(const Warp& warp, const Target& target, int column, int row) {
   int rgb[3] = {warp.pad, warp.pad, warp.pad};
-  if (warp.columns.holds(column) && warp.rows.holds(row)) {
+  const bool is_painted = warp.columns.holds(column) && warp.rows.holds(row);
+  if (is_painted && warp.antialias) {
+    average_pixel(warp, column, row, rgb);
+  } else if (is_painted) {
     const Tap x = tap_at(warp.x, column, row);
     const Tap y = tap_at(warp.y, column, row);
     for (int c = 0; c < 3; ++c) {

@@ -200,7 +200,8 @@ TEST(Pictures, TheHostAndTheCardAgreeOnRandomSteps) {
     const Tensor pixels(DType::uint8, {1 + below(40), 1 + below(40), 1 + below(4)});
     std::ranges::generate(pixels.values<std::uint8_t>(), [&] { return below(256); });
     const Tensor uploaded = pictures::decode(pixels, 0);
-    const pictures::Resizing resizing{{1 + below(30), 1 + below(30)}, static_cast<pictures::Fit>(below(5)), 114};
+    const pictures::Resizing resizing{
+        {1 + below(30), 1 + below(30)}, static_cast<pictures::Fit>(below(5)), 114, below(2) == 0};
     const pictures::Format format{{1, 2, 3},
                                   {4, 5, 6},
                                   static_cast<pictures::Channels>(below(3)),

@@ -7,6 +7,7 @@ import sys
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 import treadle
 from support import backends, nets
@@ -20,7 +21,7 @@ ARCFACE = np.array([[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], 
 
 
 @on_each_device
-def test_any_size_resizes_as_in_opencv(device):
+def test_any_size_resizes_as_in_opencv_or_pillow(device):
     random = np.random.default_rng(0)
     for seed in range(60):
         (width, height), size = random.integers(1, random.choice([5, 300]), 2), random.integers(1, 200, 2)
@@ -28,6 +29,9 @@ def test_any_size_resizes_as_in_opencv(device):
         resized = pictures.resize(pictures.decode(pixels, device), size)
         assert_levels(resized, cv2.resize(pixels, size), 1)
         assert_levels(resized, pictures.resize(pixels, size))
+        smooth = pictures.resize(pictures.decode(pixels, device), size, antialias=True)
+        assert_levels(smooth, np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR)), 2)
+        assert_levels(smooth, pictures.resize(np.asfortranarray(pixels), size, antialias=True))
 
 
 @on_each_device

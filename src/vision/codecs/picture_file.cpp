@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "treadle/errors.hpp"
+#include "vision/geometry.hpp"
 
 namespace treadle::vision {
 namespace {
@@ -35,7 +36,6 @@ PictureFile::PictureFile(const TensorView& bytes, std::int64_t max_pixels)
     : file_(static_cast<const char*>(bytes.data), bytes.bytes()),
       codec_(codec_for(file_)),
       header_(naming_the_codec(codec_, [&] { return codec_.read_header(file_); })) {
-  constexpr int longest_side = 1 << 16;
   const auto [width, height] = header_.size;
   if (std::min(width, height) < 1 || std::max(width, height) > longest_side ||
       std::int64_t{width} * height > max_pixels) {
