@@ -57,7 +57,7 @@ class Tracks {
         run.card < 0 ? fmt::format("cpu lane {:02}", run.lane)
                      : fmt::format("cuda:{} {} lane {:02}", run.card, run.replayed ? "graph" : "plain", run.lane);
     Track& lane = lanes_[name];
-    if (lane.number == 0) lane.number = announce(name, out);
+    if (lane.number == 0) lane.number = announce(lanes_.size(), name, out);
     Time start = run.started;
     Time end = run.ended;
     const bool is_stamped = run.on_card.began != 0 && run.on_card.ended >= run.on_card.began;
@@ -79,7 +79,8 @@ class Tracks {
   void write(const Moments& moments, std::string& out) {
     auto row = std::ranges::find_if(requests_, [&](const Track& track) { return track.free <= moments.front(); });
     if (row == requests_.end())
-      row = requests_.insert(row, {announce(fmt::format("requests {:02}", requests_.size()), out)});
+      row = requests_.insert(
+          row, {announce(most_lanes + requests_.size(), fmt::format("requests {:02}", requests_.size()), out)});
     row->free = moments.back();
     static constexpr std::array steps{"upload", "wait", "run", "return"};
     for (std::size_t i = 0; i < steps.size() && moments[i] != never; ++i) {
@@ -95,9 +96,16 @@ class Tracks {
     Time free;
   };
 
-  int announce(std::string_view track, std::string& out) const {
-    static std::atomic<int> tracks{0};
-    const int number = ++tracks;
+  static constexpr std::size_t most_lanes = 10'000;
+
+  // Viewers sort tracks by number, so each model has a range, with its lanes first.
+  static int next_range() {
+    static std::atomic<int> models{0};
+    return models++ % 20'000 * 100'000;
+  }
+
+  int announce(std::size_t position, std::string_view track, std::string& out) const {
+    const int number = range_ + static_cast<int>(position);
     const nlohmann::json event{{"ph", "M"},
                                {"name", "thread_name"},
                                {"pid", process_},
@@ -117,6 +125,7 @@ class Tracks {
   std::filesystem::path path_;
   std::string model_;
   int process_ = getpid();
+  int range_ = next_range();
   std::map<std::string, Track> lanes_;
   std::vector<Track> requests_;
   /// By card: the host's clock less the card's.
