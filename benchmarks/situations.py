@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import functools
 import http.client
+import importlib.metadata
 import io
 import itertools
 import json
@@ -119,6 +120,10 @@ def faces() -> None:
                 compare(f"{size[0]}x{size[1]}", connects, clients, SECONDS)
 
 
+def silero_file() -> Any:
+    return importlib.metadata.distribution("silero-vad").locate_file("silero_vad/data/silero_vad_16k_sequence.onnx")
+
+
 def recordings() -> list[list[bytes]]:
     import client
 
@@ -137,7 +142,7 @@ def talker(port: int, recorded: list[list[bytes]], thread: int) -> Callable[[int
 def speech() -> None:
     encoder, vocabulary, recorded = plan("speech"), FOLDER / "vocab.json", recordings()
     vocabulary.write_text(json.dumps({chr(65 + number): number for number in range(32)}))
-    ours = [EXAMPLES / "speech_grpc/server.py", SAMPLES / "models/silero-vad.onnx", encoder, vocabulary]
+    ours = [EXAMPLES / "speech_grpc/server.py", silero_file(), encoder, vocabulary]
     usual = [ROOT / "benchmarks/situations_usual.py", vocabulary]
     with servers([*ours, "--address", "localhost:0"], usual) as ports:
         connects = [functools.partial(talker, port, recorded) for port in ports]

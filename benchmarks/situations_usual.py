@@ -15,7 +15,7 @@ import by_hand
 import cv2
 import numpy as np
 import usual_way
-from situations import SAMPLES, plan
+from situations import plan, silero_file
 
 
 def engine(name: str, *largest: tuple[int, ...]) -> Callable[..., list[np.ndarray]]:
@@ -83,7 +83,7 @@ def video() -> Callable[[Iterable[np.ndarray], cv2.VideoWriter], None]:
 def serve_speech(vocabulary: pathlib.Path) -> None:
     import onnxruntime
     import server
-    from transcriber import LENGTHS, OVERLAP, RATE_TENSOR, Transcriber
+    from transcriber import LENGTHS, OVERLAP, Transcriber
 
     class Usual(Transcriber):
         def load(self, silero: pathlib.Path, encoder: pathlib.Path) -> None:
@@ -94,13 +94,13 @@ def serve_speech(vocabulary: pathlib.Path) -> None:
             for length in LENGTHS:
                 self.encoder(np.zeros((1, length), np.float32))
 
-        def score(self, windows: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, float]]:
-            state = np.zeros((2, 1, 128), np.float32)
-            for window in windows:
-                score, state = self.silero.run(None, {"input": window, "state": state, "sr": RATE_TENSOR})
-                yield window[0, OVERLAP:], score.item()
+        def score(self, groups: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, float]]:
+            h = c = np.zeros((1, 1, 128), np.float32)
+            for group in groups:
+                scores, h, c = self.silero.run(None, {"input": np.ascontiguousarray(group), "h": h, "c": c})
+                yield from zip(group[:, OVERLAP:], scores.tolist(), strict=True)
 
-    server.serve(Usual(SAMPLES / "models/silero-vad.onnx", plan("speech"), vocabulary), "localhost:0")
+    server.serve(Usual(silero_file(), plan("speech"), vocabulary), "localhost:0")
 
 
 if __name__ == "__main__":

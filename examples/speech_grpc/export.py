@@ -1,6 +1,7 @@
-"""Downloads facebook/wav2vec2-base-960h, and writes wav2vec2.onnx and vocab.json into a folder."""
+"""Puts silero.onnx, and facebook/wav2vec2-base-960h as wav2vec2.onnx and vocab.json, into a folder."""
 
 import argparse
+import importlib.metadata
 import pathlib
 import shutil
 import warnings
@@ -10,11 +11,13 @@ import torch
 import transformers
 
 REPOSITORY = "facebook/wav2vec2-base-960h"
+SILERO = "silero_vad/data/silero_vad_16k_sequence.onnx"
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", type=pathlib.Path)
 folder = parser.parse_args().folder
 folder.mkdir(parents=True, exist_ok=True)
+shutil.copyfile(importlib.metadata.distribution("silero-vad").locate_file(SILERO), folder / "silero.onnx")
 shutil.copyfile(huggingface_hub.hf_hub_download(REPOSITORY, "vocab.json"), folder / "vocab.json")
 with warnings.catch_warnings(), torch.no_grad():
     warnings.simplefilter("ignore")

@@ -10,7 +10,6 @@ import numpy as np
 import treadle
 
 RATE = 16000
-RATE_TENSOR = np.array(RATE, np.int64)
 FRAME, OVERLAP = 512, 64  # Silero scores a frame, and also sees the end of the one before.
 LEAD, PAUSE = 6, 10  # The frames kept before speech, and the quiet ones that end a phrase.
 # Silence fills each phrase out to one of a few lengths, so that each has a CUDA graph. The `pad` option would be
@@ -26,8 +25,7 @@ class Transcriber:
         self.load(silero, encoder)
 
     def load(self, silero: pathlib.Path, encoder: pathlib.Path) -> None:
-        quiet = {"input": np.zeros((1, OVERLAP + FRAME), "f"), "state": np.zeros((2, 1, 128), "f"), "sr": RATE}
-        self.silero = treadle.load(silero, device="cpu", example=quiet)
+        self.silero = treadle.load(silero, device="cpu", batch=False)  # Its rows are one recording's frames, in order.
         self.encoder = treadle.load(encoder, shapes={"audio": ((1, LENGTHS[0]), (1, LENGTHS[-1]))})
         self.encoder.warm_up(*((1, length) for length in LENGTHS))
 
@@ -37,11 +35,11 @@ class Transcriber:
             if text := self.spell(audio):
                 yield first / RATE, (first + len(audio)) / RATE, text
 
-    def score(self, windows: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, float]]:
+    def score(self, groups: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, float]]:
         """Each frame, and the chance that it is speech."""
-        with self.silero.sequence({"state": "stateN"}) as step:
-            for window in windows:
-                yield window[0, OVERLAP:], step(window, RATE_TENSOR)[0].item()
+        with self.silero.sequence({"h": "hn", "c": "cn"}) as step:
+            for group in groups:
+                yield from zip(group[:, OVERLAP:], step(group)[0].tolist(), strict=True)
 
     def spell(self, audio: np.ndarray) -> str:
         filled = np.zeros((1, next(length for length in LENGTHS if length >= len(audio))), np.float32)
@@ -52,14 +50,14 @@ class Transcriber:
 
 
 def windows(pieces: Iterable[bytes]) -> Iterator[np.ndarray]:
-    """Silero's inputs, as soon as their samples have arrived."""
+    """Silero's inputs: a row for each frame that has arrived."""
     held = bytes(2 * OVERLAP)
     for piece in pieces:
         held += piece
-        samples = np.frombuffer(held, "<i2", len(held) // 2).astype(np.float32)[None] / 32768
-        starts = range(0, samples.size - OVERLAP - FRAME + 1, FRAME)
-        yield from (samples[:, start : start + OVERLAP + FRAME] for start in starts)
-        held = held[2 * FRAME * len(starts) :]
+        if count := (len(held) // 2 - OVERLAP) // FRAME:
+            samples = np.frombuffer(held, "<i2", OVERLAP + count * FRAME).astype(np.float32) / 32768
+            yield np.lib.stride_tricks.sliding_window_view(samples, OVERLAP + FRAME)[::FRAME]
+            held = held[2 * count * FRAME :]
 
 
 def phrases(scored: Iterable[tuple[np.ndarray, float]]) -> Iterator[tuple[int, np.ndarray]]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import importlib.util
 import json
 import queue
 import struct
@@ -22,10 +23,10 @@ transcriber = examples.module("speech_grpc", "transcriber")
 
 LOUDNESS = Net(
     "loudness",
-    {"input": ("float32", ("n", 576)), "state": ("float32", (2, "n", 128)), "sr": ("int64", ())},
-    {"output": ("float32", ("n", 1)), "stateN": ("float32", (2, "n", 128))},
+    {"input": ("float32", ("n", 576)), "h": ("float32", (1, 1, 128)), "c": ("float32", (1, 1, 128))},
+    {"scores": ("float32", ("n",)), "hn": ("float32", (1, 1, 128)), "cn": ("float32", (1, 1, 128))},
     """axis = Constant<value_ints = [1]>()  gain = Constant<value_float = 5.0>()  size = Abs(input)
-       peak = ReduceMax(size, axis)  output = Mul(peak, gain)  stateN = Identity(state)""",
+       peak = ReduceMax<keepdims = 0>(size, axis)  scores = Mul(peak, gain)  hn = Identity(h)  cn = Identity(c)""",
 )
 # Scores a blank, "A" and "B" by each step's mean: nothing in silence, A above it and B below.
 LEVELS = Net(
@@ -154,10 +155,11 @@ def test_the_client_prints_phrases_and_names_a_file_that_it_cannot_read(address,
 @pytest.mark.timeout(600)
 def test_real_recordings_give_the_same_words_from_16_clients_as_from_one(tmp_path):
     lines = [line.split() for line in sample("audio/transcripts.txt").read_text().splitlines()]
-    pytest.importorskip("transformers")
+    if not all(map(importlib.util.find_spec, ("transformers", "silero_vad"))):
+        pytest.skip("exporting the models needs transformers and silero-vad")
     assert examples.run("speech_grpc/export.py", tmp_path).returncode == 0
     recordings = [list(client.read(str(sample(f"audio/{name}.flac")))) for name, *_ in lines]
-    with server(tmp_path, sample("models/silero-vad.onnx"), tmp_path / "wav2vec2.onnx", tmp_path / "vocab.json") as at:
+    with server(tmp_path, tmp_path / "silero.onnx", tmp_path / "wav2vec2.onnx", tmp_path / "vocab.json") as at:
         alone = [transcribe(at, pieces) for pieces in recordings]
         assert at_once(16, lambda caller: transcribe(at, recordings[caller % 3])) == (alone * 6)[:16]
     for phrases, (_, *words) in zip(alone, lines, strict=True):
