@@ -12,7 +12,9 @@ from typing import Any
 
 import by_hand
 import cpp_callers
+import networks
 import numpy as np
+import torch
 from one_model import timed_load
 from plans import plan, requests_for
 from timing import SECONDS, WARM_SECONDS, Result, calling, cpp_threads, for_cpp, python_threads, report, run_parts
@@ -66,41 +68,46 @@ def text() -> None:
     engine.save_kernels()
 
 
-def speech() -> None:
-    """TensorRT-RTX compiles for each new length, whoever calls it. So there are 15, and everyone has seen them all."""
-    path, audio = plan("speech"), RANDOM.standard_normal((1, 240000), np.float32)
-    lengths = [(audio[:, : 16000 * seconds - 160],) for seconds in range(2, 16)] + [(audio[:, :16000],)]
-    requests = [lengths[i] for i in RANDOM.integers(15, size=1009)]
+AUDIO = RANDOM.standard_normal((1, 240000), np.float32)
 
-    def seconds_each(call: Callable[..., Any]) -> float:
-        start = time.perf_counter()
-        for request in lengths:
-            call(*request)
-        return (time.perf_counter() - start) / len(lengths)
 
-    def ours() -> tuple[Result, object]:
-        model = treadle.load(path)
-        report("ms a call: a new length, a seen one", seconds_each(model) * 1e3, seconds_each(model) * 1e3)
-        with concurrent.futures.ThreadPoolExecutor(8) as pool:
-            list(pool.map(seconds_each, [model] * 8))
-        return python_threads(calling(model, requests, False), 32), model
-
+def speech_by_hand(
+    contexts: Callable[[], by_hand.Enqueue], requests: list[by_hand.Request], lengths: list[by_hand.Request]
+) -> None:
     def by_threads(count: int) -> tuple[Result, object]:
-        engine = by_hand.TensorRT(path)
-        workers = [by_hand.Worker(engine.context("NONE"), (audio,)) for _ in range(count)]
-        for worker in workers:
-            seconds_each(worker)
-        engine.save_kernels()
-        calls = (
-            by_hand.per_thread(workers, requests, False)
-            if count == 32
-            else calling(by_hand.pooled(workers), requests, False)
-        )
-        return python_threads(calls, 32), workers
+        with concurrent.futures.ThreadPoolExecutor(8) as pool:
+            workers = list(pool.map(lambda _: by_hand.Worker(contexts(), (AUDIO,)), range(count)))
+            list(pool.map(lambda worker: [worker(*request) for request in lengths], workers))
+        shared = calling(by_hand.pooled(workers), requests, False)
+        return python_threads(by_hand.per_thread(workers, requests, False) if count == 32 else shared, 32), workers
 
-    with_memory("Treadle", ours)
     for what, count in (("one lock", 1), ("4 shared contexts", 4), ("a context per thread", 32)):
         with_memory(what, functools.partial(by_threads, count))
+
+
+def speech_in_treadle(load: Callable[[], treadle.Model], requests: list[by_hand.Request]) -> None:
+    def ours() -> tuple[Result, object]:
+        model = load()
+        python_threads(calling(model, requests, False), 32, 2)
+        return python_threads(calling(model, requests, False), 32), model
+
+    with_memory("Treadle", ours)
+
+
+def speech_torch() -> None:
+    """Any length at all, so that no two requests share a shape."""
+    module = networks.SpeechEncoder().cuda()
+    requests = [(AUDIO[:, :length],) for length in RANDOM.integers(16000, 240001, 1009)]
+    shapes = {"audio": ((1, 16000), (1, 240000))}
+    speech_in_treadle(lambda: treadle.from_torch(module, torch.from_numpy(AUDIO).cuda(), shapes=shapes), requests)
+    speech_by_hand(by_hand.PyTorch(module).context, requests, requests[:8])
+
+
+def speech_tensorrt() -> None:
+    """The same lengths. Specialising for each would take TensorRT-RTX about a second, so nobody waits for that."""
+    requests = [(AUDIO[:, :length],) for length in RANDOM.integers(16000, 240001, 1009)]
+    speech_in_treadle(lambda: treadle.load(plan("speech")), requests)
+    speech_by_hand(functools.partial(by_hand.TensorRT(plan("speech")).context, "NONE"), requests, requests[:1])
 
 
 def sequences() -> None:
@@ -219,7 +226,7 @@ def loading() -> None:
     report("TensorRT's own load and first run", f"{seconds:.1f} s")
 
 
-PARTS = {part.__name__: part for part in (text, speech, sequences, five_models, urgent, loading)}
+PARTS = {part.__name__: part for part in (text, speech_torch, speech_tensorrt, sequences, five_models, urgent, loading)}
 
 if __name__ == "__main__":
     run_parts(PARTS, sys.argv[1:])

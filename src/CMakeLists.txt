@@ -15,7 +15,7 @@ target_include_directories(treadle_internals INTERFACE ${CMAKE_CURRENT_SOURCE_DI
 target_link_libraries(treadle_internals INTERFACE fmt::fmt-header-only Threads::Threads)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/src/(device/cuda/|device/no_cuda|vision/no_cuda|backend/tensorrt/(no_)?sdk)")
+list(FILTER sources EXCLUDE REGEX "/src/(device/cuda/|device/no_cuda|vision/no_cuda|worker/main|backend/tensorrt/(no_)?sdk)")
 add_library(treadle SHARED ${sources})
 add_library(treadle::treadle ALIAS treadle)
 target_compile_features(treadle PUBLIC cxx_std_20)
@@ -30,6 +30,10 @@ target_link_libraries(treadle PRIVATE JPEG::JPEG PNG::PNG TIFF::TIFF ${WEBP_LIBR
 set_source_files_properties(vision/warp.cpp vision/search.cpp PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;-ftree-vectorize")
 # Its threads outlive any handle, so it must never be unloaded.
 target_link_options(treadle PRIVATE LINKER:-z,nodelete)
+
+# The library looks for it in its own folder.
+add_executable(treadle-worker worker/main.cpp)
+target_link_libraries(treadle-worker PRIVATE treadle treadle_internals)
 
 if(TREADLE_CUDA)
   find_package(CUDAToolkit 12 QUIET)

@@ -15,6 +15,7 @@ void bind_calls(nanobind::module_& module);
 void bind_loading(nanobind::module_& module);
 void bind_pictures(nanobind::module_& module);
 void bind_tensorrt(nanobind::module_& module);
+void bind_worker(nanobind::module_& module);
 
 /// From a treadle._options.Resolved.
 [[nodiscard]] LoadOptions load_options(nanobind::handle given);

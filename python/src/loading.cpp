@@ -34,6 +34,8 @@ LoadOptions load_options(nb::handle given) {
   read("pad", options.pad);
   read("memory_limit", options.memory_limit);
   read("max_queue", options.max_queue);
+  read("isolated", options.isolated);
+  options.hang_timeout = from_seconds(nb::cast<double>(given.attr("hang_timeout")));
   read("precision", options.precision);
   read("verify", options.verify);
   read("cache", options.cache);

@@ -14,6 +14,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): na
   bind_loading(module);
   bind_pictures(module);
   bind_tensorrt(module);
+  bind_worker(module);
   module.def("has_nvidia_card", treadle::os::has_nvidia_card);
   module.def("set_main_thread", set_main_thread);
   module.def("stop_for_exit", [] { without_gil([] { treadle::runtime::stop_for_exit(false); }); });

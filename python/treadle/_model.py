@@ -160,7 +160,7 @@ class Model(_Callable):
 
     @property
     def healthy(self) -> bool:
-        """False once the model is closed or its card is lost."""
+        """False once the model is closed or its card is lost, and while its worker is being replaced."""
         return self._target.healthy()
 
     def stats(self) -> dict[str, float]:

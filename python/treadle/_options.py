@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
+from treadle import _native
 from treadle._errors import InvalidInput
 
 Path = str | os.PathLike[str]
@@ -23,6 +24,8 @@ class Options(TypedDict, total=False):
     shapes: Mapping[str, Sequence[Sequence[int]]] | None
     memory_limit: int | None
     max_queue: int | None
+    isolated: bool
+    hang_timeout: float
     precision: str | None
     verify: bool
     cache: Path | None
@@ -50,6 +53,10 @@ class Resolved:
         self.max_queue = _count(options, "max_queue", 2**31)
         self.lanes = _count(options, "lanes", 2**30)
         self.max_batch = _count(options, "max_batch", 2**31)
+        self.isolated = _switch(options, "isolated", False)
+        self.hang_timeout = _seconds(options, "hang_timeout", 60)
+        if self.isolated:
+            _native.set_worker_python(sys.executable, [os.path.abspath(folder) for folder in sys.path])
         self.precision = str(options.get("precision") or "")
         self.cache = _path("cache", options.get("cache") or "")
         plugins = options.get("plugins") or []
@@ -127,6 +134,13 @@ def _switch(options: Mapping[str, Any], name: str, default: bool) -> bool:
     if value not in (True, False):
         raise InvalidInput(f"{name} is {value!r}, and must be True or False")
     return bool(value)
+
+
+def _seconds(options: Mapping[str, Any], name: str, default: float) -> float:
+    value = options.get(name, default)
+    if not isinstance(value, numbers.Real) or not float(value) > 0:
+        raise InvalidInput(f"{name} is {value!r}, and must be a number of seconds above 0")
+    return min(float(value), 1e9)
 
 
 def _count(options: Mapping[str, Any], name: str, most: int) -> int:

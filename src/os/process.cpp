@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <utility>
@@ -21,6 +22,8 @@ int cores() {
   }();
   return count;
 }
+
+int process_number() noexcept { return getpid(); }
 
 int fork_generation() noexcept { return generation.load(std::memory_order_relaxed); }
 

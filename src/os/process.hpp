@@ -11,6 +11,8 @@ namespace treadle::os {
 /// The cores that this process may run on.
 [[nodiscard]] int cores();
 
+[[nodiscard]] int process_number() noexcept;
+
 /// Changes in a forked child, so that what was inherited can tell.
 [[nodiscard]] int fork_generation() noexcept;
 

@@ -11,6 +11,8 @@ SharedLibrary::SharedLibrary(const std::string& name)
   if (handle_ == nullptr) throw ModelError(dlerror());  // NOLINT(concurrency-mt-unsafe): per thread in glibc
 }
 
+bool SharedLibrary::is_loaded(const char* name) noexcept { return dlopen(name, RTLD_LAZY | RTLD_NOLOAD) != nullptr; }
+
 void* SharedLibrary::find(const char* symbol) const noexcept { return dlsym(handle_, symbol); }
 
 void* SharedLibrary::require_address(const char* symbol) const {

@@ -10,6 +10,9 @@ class SharedLibrary {
   /// Throws ModelError with the loader's reason.
   explicit SharedLibrary(const std::string& name);
 
+  /// Whether anything in this process has loaded it.
+  [[nodiscard]] static bool is_loaded(const char* name) noexcept;
+
   /// Null where the library has no such symbol.
   [[nodiscard]] void* find(const char* symbol) const noexcept;
 

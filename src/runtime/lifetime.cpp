@@ -18,6 +18,7 @@ using namespace std::chrono_literals;
 // How long exit waits for users' own code, which may never return.
 constexpr Duration patience_with_users = 2s;
 
+std::atomic<bool> is_owned{false};
 thread_local bool serving_here = false;
 thread_local bool exiting_here = false;
 
@@ -94,6 +95,9 @@ void stop_for_exit(bool linger) {
   self.library_use->wait_until_empty(stuck ? impatient : never);
   callbacks().stop(patience_with_users);
 }
+
+void own_process() noexcept { is_owned = true; }
+bool owns_process() noexcept { return is_owned.load(std::memory_order_relaxed); }
 
 bool is_exiting() noexcept { return process().exiting; }
 

@@ -44,6 +44,10 @@ void stop_before_statics_of(const std::string& library);
 /// Unless `linger` is false, `linger_if_exiting` then holds other threads.
 void stop_for_exit(bool linger);
 
+/// Says that this process is a worker, so that no code of the user's can be disturbed by a capture.
+void own_process() noexcept;
+[[nodiscard]] bool owns_process() noexcept;
+
 [[nodiscard]] bool is_exiting() noexcept;
 
 /// A thread that is still calling as the process exits would end it with an uncaught exception. Called before throwing,

@@ -134,6 +134,10 @@ bool ModelState::healthy() const {
       replicas_, [](const auto& replica) { return replica->card() == nullptr || !replica->card()->check_health(); });
 }
 
+bool ModelState::is_running() const {
+  return std::ranges::any_of(replicas_, [](const auto& replica) { return replica->load() > 0; });
+}
+
 std::size_t ModelState::appetite(const Order& order) const {
   const Tactics& tactics = tuner_.tactics();
   const bool on_card = replicas_.front()->card() != nullptr;
@@ -209,6 +213,7 @@ ModelState::Started ModelState::start(Order& order, Replica& replica) {
             : reserve(order, request->prepared != nullptr ? request->prepared->result_bytes * request->rows : 0);
   }
 
+  if (owns_process() && request->prepared == nullptr && !order.internal) capture_if_common(*request);
   Started started{std::make_shared<Completion>(order.internal ? nullptr : counters_)};
   if (request->is_worth_a_trial && tuner_.claim_retry()) retry_trial_after(*started.completion, order, visit);
   if (order.blocking) started.delivery = request->delivery;
@@ -240,6 +245,21 @@ Outputs ModelState::call_on(Replica& replica, Order order) {
   await(*started.completion, order);
   Outputs& outputs = started.completion->outputs();
   return started.delivery ? (*started.delivery)(output_specs_, std::move(outputs).release()) : std::move(outputs);
+}
+
+void ModelState::capture_if_common(const Request& request) {
+  if (card() == nullptr || !options_.graphs || census_.is_finished()) return;
+  if (!census_.count(shape_key(facts().signature, request.inputs, request.batching))) return;
+  std::vector<Shape> shapes;
+  for (const TensorView& input : request.inputs) shapes.push_back(input.shape);
+  chores().post([this, shapes, visit = std::make_shared<Admission::Ticket>(request.ticket.companion())] {
+    try {
+      tuner_.warm_up(shapes);
+    } catch (const std::exception&) {
+      card()->check_health();  // Otherwise the shape goes on running without graphs.
+    }
+    census_.captured();
+  });
 }
 
 // Only a request that the model has answered is known to be valid.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/service.hpp"
+#include "runtime/tuning/census.hpp"
 #include "runtime/tuning/tuner.hpp"
 
 namespace treadle::runtime {
@@ -42,6 +43,7 @@ class ModelState final : public Service {
   [[nodiscard]] std::string describe() const override;
   [[nodiscard]] Stats stats() const override;
   [[nodiscard]] bool healthy() const override;
+  [[nodiscard]] bool is_running() const override;
   [[nodiscard]] bool runs_users_code() const noexcept override { return replicas_.front()->runs_users_code(); }
 
  private:
@@ -56,6 +58,7 @@ class ModelState final : public Service {
   [[nodiscard]] Replica& replica_for(const Order& order) const;
   [[nodiscard]] Started start(Order& order, Replica& replica);
   [[nodiscard]] Outputs call_on(Replica& replica, Order order);
+  void capture_if_common(const Request& request);
   void retry_trial_after(Completion& completion, const Order& order, const Admission::Ticket& ticket);
 
   std::string note_;
@@ -65,6 +68,7 @@ class ModelState final : public Service {
   std::shared_ptr<Counters> counters_ = std::make_shared<Counters>();
   std::shared_ptr<Admission> admission_;
   Tuner tuner_;
+  Census census_;
   /// Whether the last caller's wait was short enough to spin through.
   std::atomic<bool> answers_quickly_{true};
 };

@@ -6,6 +6,7 @@
 #include "core/numeric.hpp"
 #include "runtime/deadlines.hpp"
 #include "runtime/model_state.hpp"
+#include "runtime/state_wiring.hpp"
 #include "runtime/task_queue.hpp"
 #include "runtime/tuning/batch_trial.hpp"
 #include "treadle/errors.hpp"
@@ -18,33 +19,10 @@ namespace {
 class SequenceState final : public Steps, public std::enable_shared_from_this<SequenceState> {
  public:
   SequenceState(std::shared_ptr<ModelState> model, const std::map<std::string, std::string>& state)
-      : model_(std::move(model)) {
-    const Signature& signature = model_->facts().signature;
-    if (state.empty()) throw InvalidInput("a sequence needs at least one state input, and the output that feeds it");
-    source_of_.resize(signature.inputs.size());
-    keep_.resize(signature.outputs.size());
-    for (const auto& [input_name, output_name] : state) {
-      const std::size_t input = position_of(signature.inputs, input_name, "input");
-      const std::size_t output = position_of(signature.outputs, output_name, "output");
-      if (signature.inputs[input].dtype != signature.outputs[output].dtype || signature.is_shape_tensor(input)) {
-        throw InvalidInput(fmt::format("output {} cannot feed input {}", to_text(signature.outputs[output]),
-                                       to_text(signature.inputs[input])));
-      }
-      source_of_[input] = output;
-      keep_[output] = true;
-    }
-    std::vector<TensorSpec> outputs;
-    for (std::size_t i = 0; i < source_of_.size(); ++i) {
-      if (!source_of_[i]) inputs_.push_back(signature.inputs[i]);
-    }
-    for (std::size_t i = 0; i < keep_.size(); ++i) {
-      if (!keep_[i]) outputs.push_back(signature.outputs[i]);
-    }
-    outputs_ = std::make_shared<const std::vector<TensorSpec>>(std::move(outputs));
-  }
+      : model_(std::move(model)), wiring_(model_->facts().signature, state) {}
 
-  [[nodiscard]] const std::vector<TensorSpec>& inputs() const noexcept override { return inputs_; }
-  [[nodiscard]] const std::vector<TensorSpec>& outputs() const noexcept override { return *outputs_; }
+  [[nodiscard]] const std::vector<TensorSpec>& inputs() const noexcept override { return wiring_.inputs; }
+  [[nodiscard]] const std::vector<TensorSpec>& outputs() const noexcept override { return *wiring_.outputs; }
   void reset() override { reset_ = true; }
 
   Outputs call(Inputs inputs, const CallOptions& options) override {
@@ -57,9 +35,11 @@ class SequenceState final : public Steps, public std::enable_shared_from_this<Se
   std::shared_ptr<Completion> submit(Inputs inputs, const CallOptions& options) override {
     model_->refuse_if_inherited();
     auto step = std::make_shared<Step>();
-    step->given = arrange(inputs_, std::move(inputs));
-    step->order = {
-        .inputs = step->given, .options = options, .deadline = deadline_after(options.timeout), .keep = keep_};
+    step->given = arrange(wiring_.inputs, std::move(inputs));
+    step->order = {.inputs = step->given,
+                   .options = options,
+                   .deadline = deadline_after(options.timeout),
+                   .keep = wiring_.is_state};
     step->order.ticket = model_->reserve(step->order);
     const std::shared_ptr<Completion> completion = step->completion;
     if (!begin_or_queue(step)) {
@@ -119,16 +99,16 @@ class SequenceState final : public Steps, public std::enable_shared_from_this<Se
   // Zeros, with as many rows as the step has.
   [[nodiscard]] std::vector<Tensor> first_state(const std::vector<TensorView>& given) const {
     const Signature& signature = model_->facts().signature;
-    std::vector<Tensor> state(keep_.size());
-    for (std::size_t i = 0; i < source_of_.size(); ++i) {
-      if (!source_of_[i]) continue;
+    std::vector<Tensor> state(wiring_.is_state.size());
+    for (std::size_t i = 0; i < wiring_.source_of.size(); ++i) {
+      if (!wiring_.source_of[i]) continue;
       Shape shape = signature.inputs[i].shape;
       if (const int axis = rows_axis(i); axis != no_axis) shape[axis] = rows_in(given);
       // Any other axis that varies, such as a growing cache's, starts as short as it may be.
       for (std::size_t axis = 0; axis < shape.size(); ++axis) {
         if (shape[axis] == -1) shape[axis] = signature.profiles.front().shapes[i].min[axis];
       }
-      state[*source_of_[i]] = filled(0, signature.inputs[i].dtype, std::move(shape));
+      state[*wiring_.source_of[i]] = filled(0, signature.inputs[i].dtype, std::move(shape));
     }
     return state;
   }
@@ -136,9 +116,9 @@ class SequenceState final : public Steps, public std::enable_shared_from_this<Se
   [[nodiscard]] std::vector<TensorView> with_state(const std::vector<TensorView>& given,
                                                    const std::vector<Tensor>& state) const {
     std::vector<TensorView> inputs;
-    inputs.reserve(source_of_.size());
+    inputs.reserve(wiring_.source_of.size());
     auto next = given.begin();
-    for (const auto& source : source_of_) inputs.push_back(source ? state[*source].view() : *next++);
+    for (const auto& source : wiring_.source_of) inputs.push_back(source ? state[*source].view() : *next++);
     return inputs;
   }
 
@@ -153,7 +133,7 @@ class SequenceState final : public Steps, public std::enable_shared_from_this<Se
     const std::vector<Tensor> state = state_.empty() ? first_state(step->given) : state_;
     Order& order = step->order;
     order.inputs = with_state(step->given, state);
-    for (const auto& source : source_of_) {
+    for (const auto& source : wiring_.source_of) {
       order.resident.push_back(source && state[*source].place().on_card() ? state[*source].owner() : nullptr);
     }
     const std::shared_ptr<Completion> inner = model_->submit(std::move(order));
@@ -167,13 +147,13 @@ class SequenceState final : public Steps, public std::enable_shared_from_this<Se
     std::vector<Tensor> outputs;
     if (wanted && !inner.error()) {
       state_ = std::move(inner.outputs()).release();
-      for (std::size_t i = 0; i < keep_.size(); ++i) {
-        if (!keep_[i]) outputs.push_back(std::exchange(state_[i], {}));
+      for (std::size_t i = 0; i < wiring_.is_state.size(); ++i) {
+        if (!wiring_.is_state[i]) outputs.push_back(std::exchange(state_[i], {}));
       }
     }
     // Before the caller hears, so that its next step finds the sequence free.
     const std::shared_ptr<Step> next = take_next();
-    if (wanted) outer.publish({outputs_, std::move(outputs)}, inner.error());
+    if (wanted) outer.publish({wiring_.outputs, std::move(outputs)}, inner.error());
     start_later(next);
   }
 
@@ -203,11 +183,7 @@ class SequenceState final : public Steps, public std::enable_shared_from_this<Se
   }
 
   std::shared_ptr<ModelState> model_;
-  /// For each of the model's inputs, the output that feeds it, if any; and for each output, whether it feeds one.
-  std::vector<std::optional<std::size_t>> source_of_;
-  std::vector<bool> keep_;
-  std::vector<TensorSpec> inputs_;
-  Outputs::Specs outputs_;
+  StateWiring wiring_;
 
   std::atomic<bool> reset_{false};
   os::BriefMutex mutex_;

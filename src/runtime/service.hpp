@@ -63,6 +63,8 @@ class Service : public std::enable_shared_from_this<Service> {
   void drop_queued();
   /// Whether all that was accepted had ended by `until`.
   [[nodiscard]] bool drain(Time until) const { return admission().wait_until_empty(until); }
+  /// Whether it has requests that it should be making progress on.
+  [[nodiscard]] virtual bool is_running() const { return !drain(Clock::now()); }
   /// If so, a request may never end, and exit does not wait long for it.
   [[nodiscard]] virtual bool runs_users_code() const noexcept { return false; }
   /// Whether it stayed behind in the process that this one was forked from.

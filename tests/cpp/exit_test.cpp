@@ -19,6 +19,7 @@ struct Exit : testing::TestWithParam<std::size_t> {};
 
 TEST_P(Exit, WithAFunction) { expect_ending(manners[GetParam()], "function", "cpu", 50); }
 TEST_P(Exit, WithAPlan) { expect_ending(manners[GetParam()], Plan("affine max=1").path, "cuda", 50); }
+TEST_P(Exit, WithAWorker) { expect_ending(manners[GetParam()], Plan("affine max=1").path, "isolated", 50); }
 TEST_P(Exit, WithOnnxRuntime) { expect_ending(manners[GetParam()], write_onnx("affine"), "cpu", 4); }
 
 INSTANTIATE_TEST_SUITE_P(Manners, Exit, testing::Range<std::size_t>(0, manners.size()),

@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "core/numeric.hpp"
+#include "worker/client.hpp"
 
 namespace treadle::test {
 namespace {
@@ -187,6 +188,7 @@ int main(int argc, char** argv) {
   unsetenv("ORT_DISABLE_TELEMETRY");  // Treadle must see to that itself, or forked children hang.
   SimulatedCard::install();
   StrictTensorRT::install();
+  treadle::worker::set_command({TREADLE_TEST_ENDINGS});
   const int status = RUN_ALL_TESTS();
   std::filesystem::remove_all(scratch_folder());
   return status;

@@ -16,7 +16,7 @@ def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         mark = metafunc.definition.get_closest_marker("backends")
         names = mark.args if mark else backends.KINDS
-        cases = [pytest.param(name, marks=[pytest.mark.gpu] if name in backends.CARD else []) for name in names]
+        cases = [pytest.param(name, marks=[pytest.mark.gpu] if name in backends.NEED_A_CARD else []) for name in names]
         metafunc.parametrize("backend", cases, indirect=True)
 
 

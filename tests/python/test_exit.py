@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from support.backends import CARD
+from support.backends import CARD, ISOLATED
 from support.processes import PRELUDE, check_script, run_script
 
 RUNS = int(os.getenv("TREADLE_EXIT_RUNS", "0"))
@@ -63,18 +63,18 @@ def check_ending(backend, ending, *script):
         assert unindented == (["Traceback (most recent call last):", last_line] if last_line else [])
 
 
-@pytest.mark.backends("onnxruntime", "function")
+@pytest.mark.backends("onnxruntime", "function", "isolated-cpu")
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_any_ending_with_daemon_threads_calling(backend, ending):
     check_ending(backend, ending, TWO_MODELS, CALLS_IN_FLIGHT)
 
 
-@pytest.mark.backends("torch-cpu", *CARD)
+@pytest.mark.backends("torch-cpu", *CARD, *ISOLATED[1:])
 def test_exiting_with_calls_in_flight(backend):
     check_ending(backend, "sys.exit", TWO_MODELS, CALLS_IN_FLIGHT)
 
 
-@pytest.mark.backends("onnxruntime", *CARD)
+@pytest.mark.backends("onnxruntime", *CARD, *ISOLATED)
 def test_an_exception_with_global_models_never_closed(backend):
     check_ending(backend, "exception", TWO_MODELS)
 

@@ -38,6 +38,7 @@ WORK = {
 }
 
 
+@pytest.mark.backends("onnxruntime", "function", "isolated-cpu")
 @pytest.mark.parametrize("work", WORK)
 def test_memory_threads_and_files_are_flat_after_warming_up(backend, work):
     mebibytes, threads, files = map(float, check_script(GROWTH, f"print_growth({WORK[work]})", backend=backend).split())

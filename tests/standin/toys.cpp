@@ -9,6 +9,7 @@
 #include "toys.hpp"
 
 #include <algorithm>
+#include <csignal>
 #include <numeric>
 #include <sstream>
 
@@ -200,6 +201,13 @@ Toy::Toy(const std::string& description) {
   const std::int64_t rows = setting("min", 1) == setting("max", 8) ? setting("max", 8) : -1;
   for (auto* specs : {&inputs, &outputs}) {
     for (TensorSpec& spec : *specs) std::ranges::replace(spec.shape, n, rows);
+  }
+  if (const auto poison = static_cast<float>(setting("dies_at")); poison != 0) {
+    run = [right = run, poison](Given given) {
+      if (std::count(floats(given[0]), floats(given[0]) + given[0].size(), poison) > 0)
+        std::ignore = std::raise(SIGKILL);
+      return right(given);
+    };
   }
   if (const auto error = static_cast<float>(setting("wrong")); error != 0) {
     run = [right = run, error](Given given) {

@@ -52,12 +52,8 @@ void stage_host_inputs(Card& card, const Signature& signature, const Order& orde
     if (to.shape != from.shape) {
       copy_on_host(to, request.delivery.padding->filler_for(i, to.shape));
       copy_on_host(corner(to, from.shape), from);
-    } else if (from.bytes() < large_bytes || !is_packed(from)) {
-      copy_on_host(to, from);
-    } else if (order.streaming || traffic != Traffic::heavy) {
-      copy_with_help(const_cast<void*>(to.data), from.data, from.bytes());
     } else {
-      copy_past_cache(const_cast<void*>(to.data), from.data, from.bytes());
+      copy_for_card(to, from, order.streaming || traffic != Traffic::heavy);
     }
   }
   if (!goes_by_copy_engine(bytes, traffic)) return;
@@ -119,6 +115,11 @@ void stage_card_inputs(Card& card, const Order& order, Request& request) {
 }
 
 }  // namespace
+
+void copy_for_card(const TensorView& to, const TensorView& from, bool with_help) {
+  if (from.bytes() < large_bytes || !is_packed(from)) return copy_on_host(to, from);
+  (with_help ? copy_with_help : copy_past_cache)(const_cast<void*>(to.data), from.data, from.bytes());
+}
 
 void stage_inputs(Card& card, const Signature& signature, const Order& order, Traffic traffic, Request& request) {
   stage_host_inputs(card, signature, order, traffic, request);

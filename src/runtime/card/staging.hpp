@@ -10,6 +10,9 @@ namespace treadle::runtime {
 /// while it does. So the busier a model is, the smaller the tensors that go by copy engine instead.
 enum class Traffic { none, light, heavy };
 
+/// Copies a host tensor into packed memory that a card will read. `with_help` spends other cores on it.
+void copy_for_card(const TensorView& to, const TensorView& from, bool with_help);
+
 /// Copies the order's inputs into staging memory, at the shapes that `request.inputs` has, and points those at it.
 /// Host inputs go to pinned memory, and large ones set off for the card at once. Inputs on the card are copied there,
 /// on their own streams, unless they can be read where they are.

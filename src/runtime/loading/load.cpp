@@ -1,3 +1,5 @@
+#include "runtime/loading/load.hpp"
+
 #include <fmt/format.h>
 
 #include <cstdio>
@@ -69,7 +71,7 @@ Model load_onnx(const std::string& name, const ModelFile& onnx, const Placement&
 
 }  // namespace
 
-Model load(const std::filesystem::path& path, const LoadOptions& options) {
+Model runtime::load_here(const std::filesystem::path& path, const LoadOptions& options) {
   return runtime::guarded_load(path.string(), [&] {
     const Placement placement(options);
     const ModelFile file = ModelFile::read(path);

@@ -58,7 +58,12 @@ Placement::Placement(const LoadOptions& options) {
 
 Model guarded_load(const std::string& name, const std::function<Model()>& load) {
   return quiet_at_exit([&] {
-    const auto named = [&](const std::exception& error) { return fmt::format("{}: {}", name, error.what()); };
+    const auto named = [&](const std::exception& error) {
+      // A worker's error has been through here already.
+      const std::string_view text = error.what();
+      const bool is_named = text.substr(0, text.find(": ")).ends_with(std::filesystem::path(name).filename().string());
+      return is_named ? std::string(text) : fmt::format("{}: {}", name, text);
+    };
     try {
       const Admission::Ticket loading = hold_off_exit();
       return load();
@@ -78,6 +83,8 @@ Model guarded_load(const std::string& name, const std::function<Model()>& load) 
 
 Model open_replicas(const std::string& name, std::vector<std::unique_ptr<Replica>> replicas, LoadOptions options,
                     const std::string& note, const std::function<void(ModelState&)>& before_tuning) {
+  if (options.isolated)
+    throw InvalidInput("only a file can be isolated; put this model in a Python file, and load that");
   const backend::Facts& facts = replicas.front()->facts();
   if (facts.signature.outputs.empty()) throw ModelError("the model has no outputs");
   const std::string backend = facts.backend;

@@ -96,6 +96,16 @@ class TensorRT(Backend):
                 raise
 
 
+class IsolatedOnnxRuntime(OnnxRuntime):
+    def _load(self, net, options):
+        return super()._load(net, options | {"isolated": True})
+
+
+class IsolatedTensorRT(TensorRT):
+    def _load_file(self, path, options):
+        return super()._load_file(path, options | {"isolated": True})
+
+
 KINDS = {
     "onnxruntime": OnnxRuntime,
     "function": Function,
@@ -103,10 +113,14 @@ KINDS = {
     "tensorrt-bindings": TensorRT,
     "tensorrt-sdk": TensorRT,
     "torch-cuda": Torch,
+    "isolated-cpu": IsolatedOnnxRuntime,
+    "isolated-tensorrt": IsolatedTensorRT,
 }
 CPU = ("onnxruntime", "function", "torch-cpu")
 TENSORRT = ("tensorrt-bindings", "tensorrt-sdk")
 CARD = (*TENSORRT, "torch-cuda")
+ISOLATED = ("isolated-cpu", "isolated-tensorrt")
+NEED_A_CARD = (*CARD, "isolated-tensorrt")
 
 
 def make(name):

@@ -1,0 +1,175 @@
+"""What a worker costs and what it buys, on a GPU. `python isolation.py [PART...]`."""
+
+import concurrent.futures
+import contextlib
+import multiprocessing
+import pathlib
+import re
+import statistics
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pynvml
+from plans import plan, requests_for
+from timing import calling, cpp_threads, python_threads, report, run_parts
+
+import treadle
+
+FAULTY = pathlib.Path(__file__).with_name("faulty_model.py")
+
+
+def card_mebibytes() -> int:
+    """In use by anyone. Does not start CUDA, so this process can still fork."""
+    pynvml.nvmlInit()
+    return pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(0)).used >> 20
+
+
+def host_mebibytes(process: object) -> int:
+    return int(pathlib.Path(f"/proc/{process}/statm").read_text().split()[1]) >> 8
+
+
+def processes() -> None:
+    """Eight processes of one thread each. First, as it forks."""
+    path, count, forks = plan("resnet"), 8, multiprocessing.get_context("fork")
+
+    def measure(what: str, get_model: Callable[[], treadle.Model], before: int) -> None:
+        together, rates = forks.Barrier(count + 1), forks.SimpleQueue()
+
+        def child() -> None:
+            model = get_model()
+            call = calling(model, requests_for(model, 1))
+            call(0)(0)
+            together.wait()
+            rates.put(python_threads(call, 1).rate)
+            together.wait()
+
+        for _ in range(count):
+            forks.Process(target=child, daemon=True).start()
+        together.wait(120)
+        rate = sum(rates.get() for _ in range(count))
+        report(what, rate, f"{card_mebibytes() - before} MiB")
+        together.wait()
+        for process in forks.active_children():
+            process.join()
+
+    before = card_mebibytes()
+    measure("each loads it, with one graph", lambda: treadle.load(path, lanes=1, batch=False), before)
+    with treadle.load(path, isolated=True) as shared:
+        measure("they share a worker", lambda: shared, before)
+
+
+def rate() -> None:
+    report("callers", 1, 8, 64, 128)
+    for name in ("resnet", "mnist"):
+        for isolated in (True, False):
+            with treadle.load(plan(name), isolated=isolated) as model:
+                requests, where = requests_for(model, 128), f"{name}, {'isolated' if isolated else 'in process'}"
+                in_python = [python_threads(calling(model, requests), n) for n in (1, 8, 64, 128)]
+                report(f"{where}, Python", *in_python, f"alone {in_python[0].median * 1e6:.0f} us")
+                in_cpp = [cpp_threads(model, requests, n) for n in (1, 8, 64, 128)]
+                report(f"{where}, C++", *in_cpp, f"alone {in_cpp[0].median * 1e6:.0f} us")
+
+
+def checker(model: treadle.Model) -> Callable[[treadle.Model, int], None]:
+    """Calls a model with one of a few requests, and compares with what `model` answered alone."""
+    requests = requests_for(model, 8)
+    answers = [list(model(*request).values()) for request in requests]
+    limits = [0.02 * np.abs(output).max() for output in answers[0]]
+
+    def check(target: treadle.Model, number: int) -> None:
+        outputs = target(*requests[number % 8]).values()
+        for got, expected, limit in zip(outputs, answers[number % 8], limits, strict=True):
+            if not (np.array_equal(got, expected) or np.abs(got - expected).max() <= limit):
+                raise AssertionError("a wrong answer")
+
+    return check
+
+
+@contextlib.contextmanager
+def callers(count: int, call: Callable[[int, int], object]) -> Iterator[list[int]]:
+    """Threads that `call(thread, number)` during the block. Yields their counts, and raises their errors."""
+    stop, counts = threading.Event(), [0] * count
+
+    def loop(thread: int) -> None:
+        while not stop.is_set():
+            call(thread, thread + counts[thread])
+            counts[thread] += 1
+
+    with concurrent.futures.ThreadPoolExecutor(count) as pool:
+        outcomes = [pool.submit(loop, thread) for thread in range(count)]
+        try:
+            yield counts
+        finally:
+            stop.set()
+    for outcome in outcomes:
+        outcome.result()
+
+
+def faults() -> None:
+    start = time.perf_counter()
+    with (
+        treadle.load(plan("ultraface"), isolated=True) as innocent,
+        treadle.load(FAULTY, isolated=True, allow_host_code=True) as faulty,
+    ):
+        report("loading both models", f"{time.perf_counter() - start:.1f} s")
+        check, outages = checker(innocent), []
+
+        def call(thread: int, number: int) -> None:
+            if thread % 4:
+                check(innocent, number)
+            elif faulty([number % 1000])[0][0] != number % 1000:
+                raise AssertionError("a wrong answer")
+
+        with callers(32, call) as counts:
+            for _ in range(5):
+                time.sleep(1.3)
+                start, restarts = time.perf_counter(), faulty.stats()["restarts"]
+                error = faulty.submit([1 << 40]).exception()
+                call(0, 0)
+                call(1, 0)
+                outages.append((time.perf_counter() - start) / (faulty.stats()["restarts"] - restarts))
+        report("the faulting request", repr(error))
+        report("seconds a restart", *(f"{seconds:.1f}" for seconds in outages))
+        failures = innocent.stats()["failures"] + faulty.stats()["failures"]
+        report("checked, failed, restarts", sum(counts), failures, faulty.stats()["restarts"])
+
+
+def soak(minutes: int = 5) -> None:
+    """Two of the five models are isolated. A sixth is loaded, called and closed throughout, in turn either way."""
+    places = {"mnist": False, "voice": False, "ultraface": True, "scrfd": False, "voice ": True}
+    models = [treadle.load(plan(name.strip()), isolated=isolated) for name, isolated in places.items()]
+    checks = [checker(model) for model in models]
+    worker = re.findall(r"process (\d+)", str(models[2]))[0]
+    turns = (0, 1, 4, 0, 1, 2, 0, 4, 0, 1, 4, 0, 1, 3, 0, 4)
+    loads = 0
+
+    def call(_thread: int, number: int) -> None:
+        turn = turns[number // 8 % len(turns)]
+        checks[turn](models[turn], number)
+
+    report("minute: this process, worker, card", "MiB, the median of each between loads")
+    with callers(24, call) as counts:
+        for half_minute in range(2 * minutes):
+            end, held = time.perf_counter() + 30, []
+            while time.perf_counter() < end:
+                with treadle.load(plan("mnist"), isolated=bool(loads % 2), lanes=2) as visitor:
+                    checks[0](visitor, loads)
+                loads += 1
+                held.append((host_mebibytes("self"), host_mebibytes(worker), card_mebibytes()))
+            report(f"{(half_minute + 1) / 2}", *map(statistics.median_low, zip(*held, strict=True)))
+    stats: list[dict[str, Any]] = [model.stats() for model in models]
+    report(
+        "checked, failed, loads, restarts",
+        sum(counts),
+        sum(one["failures"] for one in stats),
+        loads,
+        stats[2]["restarts"],
+    )
+
+
+if __name__ == "__main__":
+    run_parts({part.__name__: part for part in (processes, rate, faults, soak)}, sys.argv[1:])

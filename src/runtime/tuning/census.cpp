@@ -1,0 +1,20 @@
+#include "runtime/tuning/census.hpp"
+
+#include <mutex>
+
+namespace treadle::runtime {
+
+bool Census::count(const std::string& key) {
+  constexpr std::size_t most_keys = 1024;
+  const std::scoped_lock lock(mutex_);
+  // A shape that is common gets there again before the table next fills.
+  if (counts_.size() == most_keys) std::erase_if(counts_, [](const auto& entry) { return entry.second >= 0; });
+  int& count = counts_[key];
+  if (count >= 0 && count < common_count) ++count;
+  if (count < common_count || is_finished() || is_capturing_.exchange(true)) return false;
+  count = -1;
+  ++captures_;
+  return true;
+}
+
+}  // namespace treadle::runtime

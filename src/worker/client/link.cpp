@@ -1,0 +1,259 @@
+#include "worker/client/link.hpp"
+
+#include <fmt/format.h>
+
+#include <set>
+
+#include "core/layout.hpp"
+#include "os/process.hpp"
+#include "os/socket.hpp"
+#include "runtime/lifetime.hpp"
+#include "runtime/request.hpp"
+#include "runtime/task_queue.hpp"
+#include "treadle/errors.hpp"
+#include "worker/client/doors.hpp"
+
+namespace treadle::worker {
+namespace {
+
+struct Links {
+  std::mutex mutex;
+  std::map<int, Link> by_card;
+};
+
+bool is_load(const Call& call) {
+  return call.message.header.kind == Kind::open || call.message.header.kind == Kind::example;
+}
+
+}  // namespace
+
+Call make_call(Arena& arena, Header header, std::span<const TensorView> inputs, std::size_t room) {
+  Call call{{header, {inputs.begin(), inputs.end()}}, arena.allocate(block_size(inputs) + aligned(room))};
+  call.message.header.block = call.block.extent;
+  place_in(call.block.bytes(), call.message.tensors);
+  return call;
+}
+
+Link& Link::to(int card) {
+  if (card >= most_cards) throw ModelError(fmt::format("there is no cuda:{}", card));
+  auto& links = os::per_process<Links>();
+  const std::scoped_lock lock(links.mutex);
+  return links.by_card.try_emplace(card, card).first->second;
+}
+
+void Link::open(std::uint64_t model, std::shared_ptr<Tenant> tenant) {
+  const std::scoped_lock lock(mutex_);
+  if (!channel_) connect();
+  Call opening = tenant->opening();
+  tenants_[model] = std::move(tenant);
+  send_locked(std::move(opening));
+}
+
+void Link::leave(std::uint64_t model, const std::exception_ptr& reason) {
+  drop(model, reason);
+  const std::scoped_lock lock(mutex_);
+  tenants_.erase(model);
+  disconnect_if_idle();
+}
+
+// Not while a call is out, as the worker may still write to its block.
+void Link::disconnect_if_idle() {
+  if (!tenants_.empty() || (channel_ && !(calls_.empty() && buried_.empty()))) return;
+  if (channel_) std::exchange(channel_, nullptr)->end();
+  arena_.share_through(nullptr);
+  close_door(card_);
+  runtime::chores().post([this] { arena_.trim(); });
+}
+
+void Link::drop(std::uint64_t model, const std::exception_ptr& reason) {
+  std::vector<decltype(Call::answer)> answers;
+  const auto take = [&](Sent& call) {
+    if (call.message.header.model != model || !call.answer) return false;
+    call.is_abandoned = true;
+    answers.push_back(std::exchange(call.answer, nullptr));
+    return true;
+  };
+  {
+    const std::scoped_lock lock(mutex_);
+    for (auto& [number, call] : calls_) {
+      if (take(call) && channel_) channel_->send({{.kind = Kind::cancel, .call = number}});
+    }
+    std::ranges::for_each(buried_, take);
+  }
+  for (const auto& answer : answers) answer({}, reason);
+}
+
+std::uint64_t Link::send(Call call) {
+  const std::scoped_lock lock(mutex_);
+  if (!channel_) throw DeviceLost("the worker could not be started again");
+  return send_locked(std::move(call));
+}
+
+std::uint64_t Link::send_locked(Call call) {
+  const std::uint64_t number = call.message.header.call = ++calls_made_;
+  channel_->send(call.message);
+  calls_.emplace_hint(calls_.end(), number, Sent{std::move(call)});
+  return number;
+}
+
+void Link::abandon(std::uint64_t number) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = calls_.find(number);
+  if (found == calls_.end() || !found->second.answer || !channel_) return;
+  found->second.is_abandoned = true;
+  channel_->send({{.kind = Kind::cancel, .call = number}});
+}
+
+void Link::tell(const Message& message) {
+  const std::scoped_lock lock(mutex_);
+  if (channel_) channel_->send(message);
+}
+
+void Link::listen(const runtime::Completion& completion, Time until) {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Channel> channel = channel_;
+  lock.unlock();
+  if (channel) channel->listen([&] { return completion.has_ended(); }, until);
+}
+
+// Messages wait in the new channel until a worker takes it, so nothing else needs to know that there is none yet.
+void Link::connect() {
+  auto [ours, theirs] = os::socket_pair();
+  auto memory = std::make_unique<os::SharedMemory>(Channel::memory_bytes);
+  pass_to_worker(card_, theirs, memory->file());
+  auto source = std::make_shared<const Channel*>();
+  channel_ = std::make_shared<Channel>(Channel::Side::client, std::move(ours), std::move(memory),
+                                       [this, source](Message message) { handle(*source, std::move(message)); });
+  *source = channel_.get();
+  is_greeted_ = false;
+  os::start_thread("treadle-link", [this, channel = channel_] {
+    const runtime::ServingScope serving;
+    // The rest of a batch's answers are close behind the first.
+    channel->serve(std::chrono::microseconds(100));
+    reconnect(channel);
+  }).detach();
+  arena_.share_through(channel_);
+}
+
+void Link::reconnect(const std::shared_ptr<Channel>& ended) {
+  constexpr int most_silent_workers = 5;
+  std::unique_lock lock(mutex_);
+  if (channel_ != ended || runtime::is_exiting()) return;
+  const bool had_worker = is_greeted_;
+  if (had_worker) {
+    for (const auto& [model, tenant] : tenants_) tenant->lose_worker();
+  }
+  for (auto& [number, call] : calls_) call.message.header.suspect |= static_cast<int>(had_worker);
+  silent_workers_ = had_worker ? 0 : silent_workers_ + 1;
+  try {
+    if (silent_workers_ >= most_silent_workers) throw ModelError("the worker ends as soon as it starts");
+    connect();
+    resend();
+  } catch (const std::exception&) {
+    if (channel_) std::exchange(channel_, nullptr)->end();
+    silent_workers_ = 0;
+    for (const auto& [model, tenant] : tenants_) tenant->lose_link(runtime::current_error());
+    const auto tenants = tenants_;
+    lock.unlock();
+    for (const auto& [model, tenant] : tenants) drop(model, runtime::current_error());
+  }
+}
+
+void Link::resend() {
+  std::set<std::uint64_t> loading;
+  std::set<std::uint64_t> to_blame;
+  for (const auto& [number, call] : calls_) {
+    if (is_load(call) && call.answer) (call.is_on_trial ? to_blame : loading).insert(call.message.header.model);
+  }
+  auto caught = std::exchange(calls_, {});
+  for (const auto& [model, tenant] : tenants_) {
+    if (to_blame.contains(model) || (tenant->is_broken() && !loading.contains(model))) continue;
+    Call opening = tenant->opening();
+    opening.message.header.suspect = static_cast<std::uint8_t>(loading.contains(model));
+    send_locked(std::move(opening));
+  }
+  for (auto& [number, call] : caught) {
+    const bool has_no_model = to_blame.contains(call.message.header.model);
+    // A load that was cut short has been sent afresh.
+    if (is_load(call) && !has_no_model) call.answer = nullptr;
+    if (!call.answer || call.is_abandoned || call.is_on_trial || has_no_model) {
+      buried_.push_back(std::move(call));
+      continue;
+    }
+    call.spill = {};
+    channel_->send(call.message);
+    calls_.emplace(number, std::move(call));
+  }
+}
+
+void Link::handle(const Channel* from, Message message) {
+  const Header& header = message.header;
+  std::unique_lock lock(mutex_);
+  if (from != channel_.get()) return;
+  if (header.kind == Kind::hello) return greet(lock, message.text);
+  if (header.kind == Kind::progress || header.kind == Kind::warning) {
+    const auto found = tenants_.find(header.model);
+    const std::shared_ptr<Tenant> tenant = found != tenants_.end() ? found->second : nullptr;
+    lock.unlock();
+    if (tenant) tenant->hear(header.kind, std::move(message.text));
+    return;
+  }
+  const auto found = calls_.find(header.call);
+  if (found == calls_.end()) return;
+  Sent& call = found->second;
+  call.is_on_trial = header.kind == Kind::trying;
+  if (call.is_on_trial) return;
+
+  std::vector<Tensor> results;
+  std::exception_ptr error;
+  try {
+    if (header.kind == Kind::wants_room) return give_room(call, header.block.bytes);
+    if (header.kind == Kind::failed) {
+      error = error_in(message);
+    } else if (header.kind == Kind::done) {
+      results = results_of(call, std::move(message.tensors));
+    } else if (call.answer) {
+      throw Cancelled("the request was cancelled");
+    }
+  } catch (const std::exception&) {
+    error = runtime::current_error();
+    if (header.kind == Kind::wants_room) channel_->send({{.kind = Kind::cancel, .call = header.call}});
+  }
+  const auto answer = std::exchange(call.answer, nullptr);
+  const auto ended =
+      header.kind >= Kind::done && header.kind != Kind::failed ? calls_.extract(found) : decltype(calls_)::node_type();
+  disconnect_if_idle();
+  lock.unlock();
+  if (answer) answer(std::move(results), error);
+}
+
+void Link::greet(std::unique_lock<os::BriefMutex>& lock, const std::string& last_ending) {
+  is_greeted_ = true;
+  const std::vector<Sent> buried = std::exchange(buried_, {});
+  disconnect_if_idle();
+  lock.unlock();
+  for (const Sent& call : buried) {
+    if (!call.answer) continue;
+    const char* what = call.is_on_trial && !is_load(call) ? "this request" : "loading the model";
+    call.answer({}, std::make_exception_ptr(DeviceLost(fmt::format(
+                        "{} brought the worker down, with nothing beside it: {}. The worker has been replaced", what,
+                        last_ending.empty() ? "its supervisor ended" : last_ending))));
+  }
+}
+
+void Link::give_room(Sent& call, std::size_t bytes) {
+  if (call.is_abandoned) throw Cancelled("the request was cancelled");
+  call.spill = arena_.allocate(bytes);
+  channel_->send({{.kind = Kind::more_room, .call = call.message.header.call, .block = call.spill.extent}});
+}
+
+std::vector<Tensor> Link::results_of(const Sent& call, std::vector<TensorView> views) {
+  const Block& block = call.spill.memory ? call.spill : call.block;
+  place_in(block.bytes().subspan(call.spill.memory ? 0 : block_size(call.message.tensors)), views);
+  std::vector<Tensor> results;
+  results.reserve(views.size());
+  for (TensorView& view : views) results.emplace_back(std::move(view), block.memory);
+  return results;
+}
+
+}  // namespace treadle::worker

@@ -1,0 +1,111 @@
+#include "worker/host/hosted.hpp"
+
+#include <fmt/format.h>
+
+#include "os/shared_library.hpp"
+#include "runtime/card/card.hpp"
+#include "runtime/loading/open.hpp"
+#include "runtime/service.hpp"
+#include "runtime/task_queue.hpp"
+#include "treadle/errors.hpp"
+#include "worker/host/worker.hpp"
+
+namespace treadle::worker {
+namespace {
+
+// A model that came back as another would give wrong answers.
+std::filesystem::path unchanged_file(const Recipe& recipe) {
+  if (stamp_of(recipe.path) == recipe.stamp) return recipe.path;
+  if (stamp_of(recipe.spare_path) == recipe.stamp) return recipe.spare_path;
+  throw ModelError(fmt::format("{} has changed since it was loaded; load it again", recipe.path.string()));
+}
+
+// A function that uses CUDA for itself reports a fault as an error of its own, and would go on failing for ever.
+std::exception_ptr fault_on(int card) noexcept {
+  try {
+    return os::SharedLibrary::is_loaded("libcuda.so.1") ? runtime::Card::get(card).check_health() : nullptr;
+  } catch (const DeviceLost&) {
+    return std::current_exception();
+  } catch (...) {
+    return nullptr;
+  }
+}
+
+}  // namespace
+
+// Sequences that its clients have not ended would otherwise keep it open.
+Hosted::~Hosted() {
+  if (model_) model_->close();
+}
+
+void Hosted::load(Worker& worker, Recipe recipe, const std::function<void(Opened)>& ask_for_example) noexcept {
+  try {
+    if (recipe.makes_example) {
+      recipe.options.make_example = [&, given = example_.get_future().share()](const std::vector<TensorSpec>& inputs) {
+        if (!has_example_) ask_for_example({.facts = {{.inputs = inputs}}, .wants_example = true});
+        if (!given.get()) throw Cancelled("the load was given up");
+        return *given.get();
+      };
+    }
+    if (const runtime::Placement placement(recipe.options); !placement.cards.empty()) card_ = placement.cards.front();
+    model_ = load_kind(recipe.kind, recipe.settings, unchanged_file(recipe), recipe.options, worker.python());
+    hang_timeout_ = recipe.options.hang_timeout;
+  } catch (...) {
+    failure_ = runtime::current_error();
+    worker.end_if_lost(failure_);
+    worker.forget(*this);
+  }
+}
+
+void Hosted::give_example(std::optional<std::vector<Tensor>> example) {
+  if (!has_example_.exchange(true)) example_.set_value(std::move(example));
+}
+
+const Model& Hosted::model() const {
+  if (!model_) std::rethrow_exception(failure_);
+  return *model_;
+}
+
+Opened Hosted::opened() const {
+  const runtime::Service& service = *model().state();
+  return {service.facts(), service.split_axes(), service.card() != nullptr};
+}
+
+std::shared_ptr<runtime::Completion> Hosted::warm_up(std::vector<Shape> shapes) {
+  auto completion = std::make_shared<runtime::Completion>();
+  runtime::chores().post([self = shared_from_this(), completion, shapes = std::move(shapes)] {
+    try {
+      self->model().warm_up(shapes);
+      completion->succeed({});
+    } catch (...) {
+      completion->fail(runtime::current_error());
+    }
+  });
+  return completion;
+}
+
+std::exception_ptr Hosted::note_end(const std::exception_ptr& error) noexcept {
+  try {
+    if (error) std::rethrow_exception(error);
+    if (!has_progressed_.load(std::memory_order_relaxed)) has_progressed_ = true;
+    return nullptr;
+  } catch (const ModelError&) {
+    has_progressed_ = true;
+    const std::exception_ptr fault = model_->state()->runs_users_code() ? fault_on(card_) : nullptr;
+    return fault ? fault : error;
+  } catch (...) {
+    return error;  // Requests are refused, cancelled and found late by a model that has hung, too.
+  }
+}
+
+std::string Hosted::check_for_hang(Duration interval) {
+  const Duration patience = hang_timeout_;
+  if (patience == Duration::zero()) return "";
+  const runtime::Service& service = *model().state();
+  const bool is_stalled = !has_progressed_.exchange(false) && service.is_running();
+  stalled_ = is_stalled ? stalled_ + interval : Duration::zero();
+  if (stalled_ <= patience) return "";
+  return fmt::format("{} ended no request for {:g} s, its hang_timeout", service.name(), to_seconds(patience));
+}
+
+}  // namespace treadle::worker

@@ -1,0 +1,30 @@
+#include "os/process.hpp"
+#include "os/socket.hpp"
+#include "runtime/lifetime.hpp"
+#include "treadle/errors.hpp"
+#include "worker/host.hpp"
+#include "worker/host/session.hpp"
+
+namespace treadle::worker {
+
+void serve(os::Supervised supervised, PythonLoader python) {
+  runtime::own_process();
+  Worker worker(std::move(supervised), std::move(python));
+  os::start_thread("treadle-watch", [&] { worker.watch(); }).detach();
+  const os::Descriptor& door = worker.supervised().door;
+  while (true) {
+    os::wait_for_packet(door);
+    auto client = std::make_shared<os::Packet>(os::receive_packet(door).value_or(os::Packet{"nothing yet"}));
+    if (client->bytes.empty()) worker.supervised().give_up("its last client has gone");
+    if (client->files.size() != 2) continue;
+    os::start_thread("treadle-client", [&worker, client] {
+      try {
+        std::make_shared<Session>(worker)->serve(std::move(client->files[0]), client->files[1]);
+      } catch (const Error&) {
+        return;  // It sent no usable memory, and sees its socket close.
+      }
+    }).detach();
+  }
+}
+
+}  // namespace treadle::worker
