@@ -6,6 +6,7 @@ import pathlib
 import sys
 
 from treadle import _loading, _native
+from treadle._detector import Detector
 from treadle._errors import ModelError
 from treadle._model import Model
 
@@ -29,7 +30,8 @@ def _load_file(file: pathlib.Path, name: str) -> _native.Model:
         raise ModelError(f"{file.name} exited, with {leaving.code!r}") from None
     finally:
         sys.modules.pop(loader.name, None)
-    models = {key: value._target for key, value in vars(module).items() if isinstance(value, Model)}
+    found = {key: value.model if isinstance(value, Detector) else value for key, value in vars(module).items()}
+    models = {key: value._target for key, value in found.items() if isinstance(value, Model)}
     if name not in models:
         raise ModelError(f"{file.name} has no model called {name!r}; it has {', '.join(models) or 'none'}")
     return models[name]

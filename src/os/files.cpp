@@ -37,7 +37,14 @@ void replace_file(const fs::path& path, std::initializer_list<std::string_view> 
   fs::rename(draft, path);
 }
 
+namespace {
+thread_local const std::map<std::string, std::string>* overrides = nullptr;
+}
+
+void override_environment(const std::map<std::string, std::string>* values) noexcept { overrides = values; }
+
 std::string environment(const char* name) {
+  if (overrides != nullptr && overrides->contains(name)) return overrides->at(name);
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): see set_environment_default
   return value == nullptr ? "" : value;
 }

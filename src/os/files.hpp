@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <initializer_list>
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -16,6 +17,8 @@ void replace_file(const std::filesystem::path& path, std::initializer_list<std::
 
 /// The variable's value, or empty.
 [[nodiscard]] std::string environment(const char* name);
+/// Has `environment` give these values on this thread, until it is called again. They must last until then.
+void override_environment(const std::map<std::string, std::string>* values) noexcept;
 /// Sets the variable unless it is set. The C library does not order this against other threads' reading, so it is only
 /// for a vendor's library that can be told in no other way, and once.
 void set_environment_default(const char* name, const char* value);

@@ -98,6 +98,8 @@ Life watch(pid_t worker, const Descriptor& pulse) {
       life.ending = packet->bytes;
     }
   }
+  // It has seen the door close too, and has a moment to write its trace.
+  if (pollfd ended{pulse.number(), POLLRDHUP}; !life.has_clients) poll(&ended, 1, 500);
   kill(worker, SIGKILL);
   const int status = wait_for_exit(worker);
   if (life.ending.empty()) life.ending = describe_exit(status);

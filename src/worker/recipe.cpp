@@ -23,10 +23,10 @@ void fields(auto& io, Opened& it) {
 
 void fields(auto& io, Recipe& it) {
   LoadOptions& options = it.options;
-  io(it.path, it.stamp, it.spare_path, it.kind, it.settings, it.makes_example, options.devices, options.pad,
-     options.memory_limit, options.max_queue, options.hang_timeout, options.shapes, options.precision, options.verify,
-     options.cache, options.plugins, options.allow_host_code, options.batch, options.graphs, options.lanes,
-     options.max_batch);
+  io(it.path, it.stamp, it.spare_path, it.kind, it.settings, it.makes_example, it.environment, options.devices,
+     options.pad, options.memory_limit, options.max_queue, options.hang_timeout, options.shapes, options.precision,
+     options.verify, options.cache, options.plugins, options.allow_host_code, options.batch, options.graphs,
+     options.lanes, options.max_batch);
 }
 
 /// Writes values, or reads them back over themselves. One thread at a time.

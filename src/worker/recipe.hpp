@@ -25,6 +25,8 @@ struct Recipe {
   LoadOptions options;
   /// Whether the client makes an example once it is told the model's inputs.
   bool makes_example = false;
+  /// Variables that are read at each load, as the client had them then.
+  std::map<std::string, std::string> environment;
 };
 
 /// The answer to `open`. A plain value.

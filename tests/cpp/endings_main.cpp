@@ -11,6 +11,8 @@ namespace {
 
 [[noreturn]] void be_a_worker() {
   treadle::os::Supervised supervised = treadle::os::supervise();
+  treadle::standin::SimulatedCard::install();
+  treadle::standin::StrictTensorRT::install();
   static sigset_t fault;
   sigaddset(&fault, SIGUSR1);
   pthread_sigmask(SIG_BLOCK, &fault, nullptr);
@@ -24,9 +26,9 @@ namespace {
 
 int main(int argc, char** argv) {
   using namespace treadle;
+  if (argc != 4) be_a_worker();
   standin::SimulatedCard::install();
   standin::StrictTensorRT::install();
-  if (argc != 4) be_a_worker();
   worker::set_command({argv[0]});
   const std::string manner = argv[1];
   const auto load_model = [model = std::string(argv[2]), device = std::string(argv[3])] {

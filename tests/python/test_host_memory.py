@@ -14,11 +14,12 @@ pytestmark = pytest.mark.backends("onnxruntime", "function")
 
 GROWTH = """
     import gc
+    watched = "self"
 
     def holdings():
         gc.collect()
-        resident = int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-        return np.array([resident / 2**20, len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd"))])
+        resident = int(open(f"/proc/{watched}/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        return np.array([resident / 2**20, *(len(os.listdir(f"/proc/{watched}/{of}")) for of in ("task", "fd"))])
 
     def print_growth(work):
         work()
@@ -38,13 +39,31 @@ WORK = {
 }
 
 
-@pytest.mark.backends("onnxruntime", "function", "isolated-cpu")
 @pytest.mark.parametrize("work", WORK)
 def test_memory_threads_and_files_are_flat_after_warming_up(backend, work):
     mebibytes, threads, files = map(float, check_script(GROWTH, f"print_growth({WORK[work]})", backend=backend).split())
     assert mebibytes < 3
     assert threads <= 2
     assert files == 0
+
+
+@pytest.mark.backends("isolated-cpu")
+@pytest.mark.parametrize("process", ["'self'", "str(model).split('process ')[1].split(',')[0]"], ids=["client", "worker"])
+def test_both_sides_of_a_worker_are_flat_too(backend, process):
+    script = f"""
+        backend.forget()
+        watched = {process}
+        print_growth(lambda: (
+            [backend.load(net, batch=False).submit(request) and backend.close() for _ in range(50)],
+            all(model.map([request] * 10_000)),
+            [model.submit(request, timeout=1e-5).cancel() for _ in range(1000)],
+            at_once(20, lambda _: model(request)),
+        ))
+    """
+    mebibytes, threads, files = map(float, check_script(GROWTH, script, backend=backend).split())
+    assert mebibytes < 4
+    assert threads <= 4
+    assert files <= 1
 
 
 def test_a_request_keeps_no_hold_on_its_input(affine):

@@ -51,12 +51,17 @@ Recipe recipe_for(const std::filesystem::path& path, LoadOptions options, std::s
   const bool makes_example = std::exchange(options.make_example, nullptr) != nullptr;
   options.progress = options.warn = nullptr;
   for (Tensor& input : options.example) input = Tensor::copy_of(input);
-  if (options.cache.empty()) options.cache = os::environment("TREADLE_CACHE");
+  std::map<std::string, std::string> environment;
+  for (const char* name : {"TREADLE_CACHE", "TREADLE_TRACE"}) {
+    const std::filesystem::path value = os::environment(name);
+    environment[name] = value.empty() ? value : absolute(value);
+  }
   if (!options.cache.empty()) options.cache = absolute(options.cache);
   for (auto& plugin : options.plugins) {
     if (exists(plugin)) plugin = absolute(plugin);
   }
-  return {absolute(path), stamp_of(path), "", std::move(kind), std::move(settings), std::move(options), makes_example};
+  return {absolute(path), stamp_of(path),        "", std::move(kind), std::move(settings), std::move(options),
+          makes_example,  std::move(environment)};
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "os/files.hpp"
 #include "os/shared_library.hpp"
 #include "runtime/card/card.hpp"
 #include "runtime/loading/open.hpp"
@@ -39,6 +40,7 @@ Hosted::~Hosted() {
 }
 
 void Hosted::load(Worker& worker, Recipe recipe, const std::function<void(Opened)>& ask_for_example) noexcept {
+  os::override_environment(&recipe.environment);
   try {
     if (recipe.makes_example) {
       recipe.options.make_example = [&, given = example_.get_future().share()](const std::vector<TensorSpec>& inputs) {
@@ -55,6 +57,7 @@ void Hosted::load(Worker& worker, Recipe recipe, const std::function<void(Opened
     worker.end_if_lost(failure_);
     worker.forget(*this);
   }
+  os::override_environment(nullptr);
 }
 
 void Hosted::give_example(std::optional<std::vector<Tensor>> example) {

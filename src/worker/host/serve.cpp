@@ -1,6 +1,7 @@
 #include "os/process.hpp"
 #include "os/socket.hpp"
 #include "runtime/lifetime.hpp"
+#include "runtime/trace.hpp"
 #include "treadle/errors.hpp"
 #include "worker/host.hpp"
 #include "worker/host/session.hpp"
@@ -15,7 +16,10 @@ void serve(os::Supervised supervised, PythonLoader python) {
   while (true) {
     os::wait_for_packet(door);
     auto client = std::make_shared<os::Packet>(os::receive_packet(door).value_or(os::Packet{"nothing yet"}));
-    if (client->bytes.empty()) worker.supervised().give_up("its last client has gone");
+    if (client->bytes.empty()) {
+      runtime::trace::flush();
+      worker.supervised().give_up("its last client has gone");
+    }
     if (client->files.size() != 2) continue;
     os::start_thread("treadle-client", [&worker, client] {
       try {
