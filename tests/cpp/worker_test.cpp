@@ -129,11 +129,7 @@ TEST(Worker, OnlyTheRequestsThatBringItDownFail) {
 TEST(Worker, AModelThatBringsItDownAsItLoadsIsRefusedAndTheOthersCarryOn) {
   const Plan plan("affine");
   const Model model = isolate(plan);
-  EXPECT_TRUE(fails<DeviceLost>(
-      [] {
-        isolate(Plan("affine dies_at=-7"), {.example = {ramp({1, 4}, -7)}});
-      },
-      {"loading the model"}));
+  EXPECT_TRUE(fails<DeviceLost>([] { isolate(Plan("affine dies=1")); }, {"loading the model"}));
   EXPECT_TRUE(serves(model, plan.toy, {ramp({1, 4})}));
 }
 

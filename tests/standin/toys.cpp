@@ -202,9 +202,9 @@ Toy::Toy(const std::string& description) {
   for (auto* specs : {&inputs, &outputs}) {
     for (TensorSpec& spec : *specs) std::ranges::replace(spec.shape, n, rows);
   }
-  if (const auto poison = static_cast<float>(setting("dies_at")); poison != 0) {
+  if (const auto poison = static_cast<float>(setting("dies_at")); poison != 0 || setting("dies") != 0) {
     run = [right = run, poison](Given given) {
-      if (std::count(floats(given[0]), floats(given[0]) + given[0].size(), poison) > 0)
+      if (poison == 0 || std::count(floats(given[0]), floats(given[0]) + given[0].size(), poison) > 0)
         std::ignore = std::raise(SIGKILL);
       return right(given);
     };
