@@ -83,7 +83,7 @@ def client_processes() -> concurrent.futures.Executor:
 
 
 def compare(what: str, connects: list[Callable[[int], Any]], clients: int, seconds: float) -> None:
-    """Reports the rates of Treadle's server and the usual one, under clients in other processes."""
+    """Reports each server's rate, Treadle's first and the usual one second, under clients in other processes."""
     rates = []
     for connect in connects:
         pool, count = client_processes(), min(PROCESSES, clients)
@@ -104,6 +104,15 @@ def poster(port: int, file: bytes, _thread: int) -> Callable[[int], bytes]:
     return post
 
 
+def face_app_around(find: Callable[[bytes], Any]) -> Any:
+    importlib.import_module("faces").Faces = lambda _folder: find
+    return importlib.import_module("app").app
+
+
+def app_without_models() -> Any:
+    return face_app_around(lambda _file: [])
+
+
 def faces() -> None:
     import cv2
 
@@ -111,7 +120,8 @@ def faces() -> None:
         plan(name)
     gunicorn = ["-m", "gunicorn", "--threads", "16", "--bind", "127.0.0.1:0", "--timeout", "600"]
     photograph = cv2.imread(str(SAMPLES / "images/astronaut.png"))[:288]
-    with servers([*gunicorn, "app:app"], [*gunicorn, "situations_usual:face_app()"]) as ports:
+    apps = ("app:app", "situations_usual:face_app()", "situations:app_without_models()")
+    with servers(*([*gunicorn, app] for app in apps)) as ports:
         for size in ((640, 360), (1920, 1080)):
             file = cv2.imencode(".jpg", cv2.resize(photograph, size), [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes()
             connects = [functools.partial(poster, port, file) for port in ports]
@@ -168,23 +178,23 @@ def video() -> None:
     def ours(source: Iterator[Any], out: Any) -> None:
         video_actions.process(video_actions.clips(source, detector), actions, [], out)
 
-    def only_decode_and_encode(source: Iterator[Any], out: Any) -> None:
-        for frame in source:
+    def only_encode(_source: Iterator[Any], out: Any) -> None:
+        for frame in decoded * repeats:
             out.write(frame)
 
-    def measure(process: Callable[[Iterator[Any], Any], None], repeats: int) -> tuple[float, str]:
+    def measure(process: Callable[[Iterator[Any], Any], None]) -> tuple[float, str]:
         out = cv2.VideoWriter(str(FOLDER / "out.mp4"), cv2.VideoWriter.fourcc(*"mp4v"), 30, (640, 480))
         start = time.perf_counter()
         with contextlib.redirect_stdout(io.StringIO()) as lines:
             process(frames(repeats), out)
         out.release()
         people = sum(len(json.loads(line)["people"]) for line in lines.getvalue().splitlines())
-        return repeats * count / (time.perf_counter() - start), f"{people} people"
+        return repeats * len(decoded) / (time.perf_counter() - start), f"{people} people"
 
-    count = sum(1 for _ in frames(1))
-    for process in (ours, situations_usual.video(), only_decode_and_encode):
-        measure(process, 1)
-        report(f"frames/s, {process.__qualname__.split('.')[-1]}", *measure(process, max(1, round(10 * SECONDS))))
+    decoded, repeats = list(frames(1)), max(1, round(6 * SECONDS))
+    for process in (ours, situations_usual.video(), only_encode):
+        measure(process)
+        report(f"frames/s, {process.__qualname__.split('.')[-1]}", *measure(process))
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import by_hand
 import cv2
 import numpy as np
 import usual_way
-from situations import plan, silero_file
+from situations import face_app_around, plan, silero_file
 
 
 def engine(name: str, *largest: tuple[int, ...]) -> Callable[..., list[np.ndarray]]:
@@ -49,10 +49,7 @@ def face_app() -> Any:
         return faces.describe(boxes, votes / len(judges), found.keypoints)
 
     cv2.setNumThreads(1)  # The server's threads use the cores better.
-    faces.Faces = lambda *_, **__: find
-    import app
-
-    return app.app
+    return face_app_around(find)
 
 
 def video() -> Callable[[Iterable[np.ndarray], cv2.VideoWriter], None]:

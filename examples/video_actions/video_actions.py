@@ -75,7 +75,7 @@ def annotate(clip: Clip, actions: Actions, names: list[str]) -> tuple[list[np.nd
         {"box": box.astype(int).tolist(), "action": action, "score": round(row.max().item(), 3)}
         for box, action, row in zip(boxes, doing, scores, strict=True)
     ]
-    return [found.draw(frame, captions(found.boxes), bgr=True) for frame, found in clip], people
+    return [found.draw(frame, captions(found.boxes)) for frame, found in clip], people
 
 
 def process(all_clips: Iterable[Clip], actions: Actions, names: list[str], out: cv2.VideoWriter) -> None:
