@@ -75,6 +75,7 @@ class Launcher:
             os.chmod(program, 0o755)
         # Triton's Python ignores PYTHONPATH and needs NumPy 1, so it gets an environment in which the peers come first.
         venv.create(scratch / "venv", symlinks=True)
+        shutil.copy(self.peers / "bin/mosec", scratch / "venv/bin")
         folders = [self.peers, HERE, *site.getsitepackages()]
         (scratch / f"venv/lib/python{version}/site-packages/peers.pth").write_text("\n".join(map(str, folders)))
 
@@ -146,15 +147,13 @@ class Launcher:
 
     def mosec(self, work: str, workers: int, rows: int, delay_ms: int) -> Server:
         port = next(_ports)
-        command = [sys.executable, HERE / "serving_work.py", "--address", "127.0.0.1", "--port", port]
+        command = [self.scratch / "venv/bin/python", HERE / "serving_work.py", "--address", "127.0.0.1", "--port", port]
         command += ["--path", self.scratch / f"mosec-{port}", "--log-level", "error", "--timeout", 60000]
         return self._start(
             "mosec",
             _describe(workers, rows, delay_ms),
             port,
             command,
-            PYTHONPATH=self.peers,
-            PATH=f"{self.peers / 'bin'}:{os.environ['PATH']}",
             OMP_NUM_THREADS=1,
             WORK=work,
             WORKERS=workers,

@@ -215,7 +215,7 @@ def test_sequences_keep_their_own_state(client):
     assert step(2**40, 100, sequence_start=True) == (100, -1, 2**40)
     assert step(1, 2) == (3, -1, 1)
     with pytest.raises(InferenceServerException, match="axis 1 is 3"):
-        client.infer("sums", {"x": np.zeros((1, 3), np.float32)}, sequence_id=1, sequence_end=True)
+        client.infer("sums", {"x": np.zeros((1, 3), np.float32)}, sequence_id=1)
     assert step(1, 4, sequence_end=True) == (7, 5, 1)
     assert step(2**40, 5, sequence_start=True, sequence_end=True) == (5, 5, 2**40)
     for sequence, complaint in ((1, "START flag"), (0, "correlation ID")):

@@ -242,19 +242,7 @@ def test_connections_past_the_limit_are_told_so(tmp_path):
 
 def test_tls_and_a_token(tmp_path):
     certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
-    make = [
-        "openssl",
-        "req",
-        "-x509",
-        "-newkey",
-        "ec",
-        "-pkeyopt",
-        "ec_paramgen_curve:P-256",
-        "-nodes",
-        "-subj",
-        "/CN=test",
-        "-addext",
-    ]
+    make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test", "-addext"]
     subprocess.run([*make, f"subjectAltName=IP:{HOST}", "-out", certificate, "-keyout", key], check=True)
     token = put(tmp_path / "token", "\ufeffsesame \r\n")
     with Gated(tmp_path, "--tls-cert", certificate, "--tls-key", key, "--token-file", token) as server:
