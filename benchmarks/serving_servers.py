@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import os
 import pathlib
+import re
 import shutil
 import signal
 import site
@@ -44,8 +45,10 @@ class Server:
     def host_mebibytes(self) -> int:
         """What its processes hold that is no file's, and the libraries once."""
         own, libraries = 0, 0
-        root = psutil.Process(self.process.pid)
-        for process in (root, *root.children(recursive=True)):
+        # Treadle's workers are in a session of their own, and its log names them.
+        workers = [psutil.Process(int(number)) for number in re.findall(r"worker +process (\d+)", self.log.read_text())]
+        roots = [psutil.Process(self.process.pid), *(worker.parent() for worker in workers)]
+        for process in {process for root in roots for process in (root, *root.children(recursive=True))}:
             folder = pathlib.Path(f"/proc/{process.pid}")
             lines = ((folder / "smaps_rollup").read_text() + (folder / "status").read_text()).splitlines()
             sizes = {line.split(":")[0]: int(line.split()[1]) for line in lines if line.endswith(" kB")}
@@ -87,6 +90,7 @@ class Launcher:
                 env=os.environ | {key: str(value) for key, value in environment.items()},
                 stdout=output,
                 stderr=output,
+                cwd=self.scratch,
                 start_new_session=True,
             )
         self.started.append(Server(kind, setup, port, process, log))

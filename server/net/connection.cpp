@@ -133,8 +133,6 @@ long Connection::read(std::span<char> room) {
 
 long Connection::write(std::span<const char> bytes) {
   if (tls_) {
-    // Output before the handshake is over is only ever a farewell.
-    if (SSL_is_init_finished(tls_.get()) == 0) return ended;
     ERR_clear_error();
     return tls_outcome(SSL_write(tls_.get(), bytes.data(), as_int(bytes.size())));
   }

@@ -40,6 +40,8 @@ class GrpcSession final : public Session {
   }
 
   void received(std::size_t bytes) override {
+    if (bytes == 0) return;
+    heard_ = true;
     const auto* data = reinterpret_cast<const std::uint8_t*>(scratch_.data());
     if (nghttp2_session_mem_recv(http2_.get(), data, bytes) < 0) {
       nghttp2_session_terminate_session(http2_.get(), NGHTTP2_PROTOCOL_ERROR);
@@ -90,6 +92,9 @@ class GrpcSession final : public Session {
   /// When to close, if there is no call then.
   double deadline_;
   int draining_ticks_ = 0;
+  /// Nothing is sent before the client has spoken, as TLS may not be ready.
+  bool heard_ = false;
+  int silent_ticks_ = 0;
 };
 
 GrpcSession& session_of(void* user_data) { return *static_cast<GrpcSession*>(user_data); }
@@ -257,6 +262,10 @@ void GrpcSession::send() {
 }
 
 void GrpcSession::tick() {
+  if (!heard_) {
+    if (now() > deadline_ || (server_.draining && ++silent_ticks_ > 1)) connection_.finish();
+    return;
+  }
   for (auto& [id, stream] : streams_) {
     stream.call.resume();
     // A client that never ends a call's headers holds up the whole connection.

@@ -181,8 +181,7 @@ def test_slow_clients_are_dropped(server):
     silent, silent_grpc, halfway = server.connect(), server.connect("grpc"), server.connect()
     halfway.sendall(b"GET /v2 HT")
     assert reply_on(halfway)[0] == 408
-    assert silent.recv(1) == b""
-    assert silent_grpc.makefile("rb").read()  # Its settings and its farewell, and then the end.
+    assert (silent.recv(1), silent_grpc.recv(1)) == (b"", b"")
 
 
 def test_what_is_not_the_ports_protocol_is_refused(server):
