@@ -60,6 +60,20 @@ class Turnstile {
 
 constinit Turnstile turnstile;  // NOLINT(bugprone-throwing-static-initialization): it is constant
 
+/// Keeps the Python state of one of our threads until the thread ends. Python would free it with each release of the
+/// GIL, and a pybind11 module that was imported on that thread, as TensorRT's may be, would go on using it.
+struct KeptThreadState {
+  KeptThreadState() noexcept { PyGILState_Ensure(); }
+  KeptThreadState(const KeptThreadState&) = delete;
+  KeptThreadState& operator=(const KeptThreadState&) = delete;
+  ~KeptThreadState() {
+    if (runtime::is_exiting()) return;
+    const PyGILState_STATE state = parked_if_ended(PyGILState_Ensure);
+    PyGILState_Release(PyGILState_LOCKED);
+    PyGILState_Release(state);
+  }
+};
+
 [[noreturn]] void throw_interrupt(nb::python_error& error) {
   delete std::exchange(pending_interrupt, new nb::python_error(std::move(error)));
   throw Interrupt();  // NOLINT(bugprone-std-exception-baseclass): see its comment
@@ -77,7 +91,13 @@ WithoutGil::~WithoutGil() {
   });
 }
 
-WithGil::WithGil() noexcept : state_(parked_if_ended(PyGILState_Ensure)) {}
+WithGil::WithGil() noexcept {
+  const bool is_new = PyGILState_GetThisThreadState() == nullptr;
+  state_ = parked_if_ended(PyGILState_Ensure);
+  if (is_new) {
+    thread_local const KeptThreadState kept;
+  }
+}
 
 void Interrupt::restore() {
   const std::unique_ptr<nb::python_error> error(std::exchange(pending_interrupt, nullptr));

@@ -48,7 +48,9 @@ def test_memory_threads_and_files_are_flat_after_warming_up(backend, work):
 
 
 @pytest.mark.backends("isolated-cpu")
-@pytest.mark.parametrize("process", ["'self'", "str(model).split('process ')[1].split(',')[0]"], ids=["client", "worker"])
+@pytest.mark.parametrize(
+    "process", ["'self'", "str(model).split('process ')[1].split(',')[0]"], ids=["client", "worker"]
+)
 def test_both_sides_of_a_worker_are_flat_too(backend, process):
     script = f"""
         backend.forget()

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import treadle
-from support import nets
+from support import files, nets
 from support.backends import ISOLATED
 from support.processes import check_script, run_script
 from support.threads import at_once, wait_until
@@ -279,3 +279,22 @@ def test_a_worker_that_cannot_start_is_a_clear_error(served, monkeypatch):
     monkeypatch.setattr(sys, "executable", "/no/such/python")
     with pytest.raises(treadle.ModelError, match="starting the worker /no/such/python"):
         served(HAZARD, device="cuda:9")
+
+
+def test_tensorrts_bindings_may_be_imported_on_one_of_our_threads(served):
+    if not files.installed_bindings():
+        pytest.skip("TensorRT's Python bindings are not installed")
+    source = f"""
+        import treadle
+
+        def rank(x):
+            import {files.installed_bindings()} as trt
+            logger = trt.Logger(trt.Logger.INTERNAL_ERROR)
+            return x + len(list(trt.Builder(logger).create_network(0).add_input("x", trt.float32, (1, 2, 3)).shape))
+
+        specs = {{"x": ("float32", (1,))}}
+        model = treadle.from_function(rank, inputs=specs, outputs=specs)
+    """
+    model = served(source)
+    assert [model([x])[0][0] for x in range(3)] == [3, 4, 5]
+    assert model.stats()["restarts"] == 0
