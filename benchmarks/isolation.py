@@ -68,6 +68,7 @@ def rate() -> None:
         for isolated in (True, False):
             with treadle.load(plan(name), isolated=isolated) as model:
                 requests, where = requests_for(model, 128), f"{name}, {'isolated' if isolated else 'in process'}"
+                python_threads(calling(model, requests), 128)  # Grows the pools.
                 in_python = [python_threads(calling(model, requests), n) for n in (1, 8, 64, 128)]
                 report(f"{where}, Python", *in_python, f"alone {in_python[0].median * 1e6:.0f} us")
                 in_cpp = [cpp_threads(model, requests, n) for n in (1, 8, 64, 128)]

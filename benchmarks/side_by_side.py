@@ -12,15 +12,14 @@ from typing import Any
 
 import by_hand
 import cpp_callers
-import networks
 import numpy as np
-import torch
 from one_model import timed_load
 from plans import plan, requests_for
 from timing import SECONDS, WARM_SECONDS, Result, calling, cpp_threads, for_cpp, python_threads, report, run_parts
 
 import treadle
 
+Calls = Callable[[int], Callable[[int], object]]
 RANDOM = np.random.default_rng(0)
 BUCKETS = (32, 64, 128, 192, 256)
 
@@ -68,46 +67,33 @@ def text() -> None:
     engine.save_kernels()
 
 
-AUDIO = RANDOM.standard_normal((1, 240000), np.float32)
+def speech_contenders() -> dict[str, Callable[[], tuple[Calls, object]]]:
+    """Any length at all. Specialising for each would take TensorRT-RTX about a second, so nobody does."""
+    path, audio = plan("speech"), RANDOM.standard_normal((1, 240000), np.float32)
+    requests = [(audio[:, :length],) for length in RANDOM.integers(16000, 240001, 1009)]
 
+    def ours() -> tuple[Calls, object]:
+        model = treadle.load(path)
+        python_threads(calling(model, requests, False), 32, 3)
+        return calling(model, requests, False), model
 
-def speech_by_hand(
-    contexts: Callable[[], by_hand.Enqueue], requests: list[by_hand.Request], lengths: list[by_hand.Request]
-) -> None:
-    def by_threads(count: int) -> tuple[Result, object]:
-        with concurrent.futures.ThreadPoolExecutor(8) as pool:
-            workers = list(pool.map(lambda _: by_hand.Worker(contexts(), (AUDIO,)), range(count)))
-            list(pool.map(lambda worker: [worker(*request) for request in lengths], workers))
+    def by_threads(count: int) -> tuple[Calls, object]:
+        engine = by_hand.TensorRT(path)
+        workers = [by_hand.Worker(engine.context("NONE"), (audio,)) for _ in range(count)]
         shared = calling(by_hand.pooled(workers), requests, False)
-        return python_threads(by_hand.per_thread(workers, requests, False) if count == 32 else shared, 32), workers
+        return by_hand.per_thread(workers, requests, False) if count == 32 else shared, workers
 
-    for what, count in (("one lock", 1), ("4 shared contexts", 4), ("a context per thread", 32)):
-        with_memory(what, functools.partial(by_threads, count))
-
-
-def speech_in_treadle(load: Callable[[], treadle.Model], requests: list[by_hand.Request]) -> None:
-    def ours() -> tuple[Result, object]:
-        model = load()
-        python_threads(calling(model, requests, False), 32, 2)
-        return python_threads(calling(model, requests, False), 32), model
-
-    with_memory("Treadle", ours)
+    peers = {"one lock": 1, "4 shared contexts": 4, "a context per thread": 32}
+    return {"Treadle": ours} | {what: functools.partial(by_threads, count) for what, count in peers.items()}
 
 
-def speech_torch() -> None:
-    """Any length at all, so that no two requests share a shape."""
-    module = networks.SpeechEncoder().cuda()
-    requests = [(AUDIO[:, :length],) for length in RANDOM.integers(16000, 240001, 1009)]
-    shapes = {"audio": ((1, 16000), (1, 240000))}
-    speech_in_treadle(lambda: treadle.from_torch(module, torch.from_numpy(AUDIO).cuda(), shapes=shapes), requests)
-    speech_by_hand(by_hand.PyTorch(module).context, requests, requests[:8])
+def speech() -> None:
+    def measure(make: Callable[[], tuple[Calls, object]]) -> tuple[Result, object]:
+        calls, holder = make()
+        return python_threads(calls, 32, 2), holder
 
-
-def speech_tensorrt() -> None:
-    """The same lengths. Specialising for each would take TensorRT-RTX about a second, so nobody waits for that."""
-    requests = [(AUDIO[:, :length],) for length in RANDOM.integers(16000, 240001, 1009)]
-    speech_in_treadle(lambda: treadle.load(plan("speech")), requests)
-    speech_by_hand(functools.partial(by_hand.TensorRT(plan("speech")).context, "NONE"), requests, requests[:1])
+    for what, make in speech_contenders().items():
+        with_memory(what, functools.partial(measure, make))
 
 
 def sequences() -> None:
@@ -226,7 +212,7 @@ def loading() -> None:
     report("TensorRT's own load and first run", f"{seconds:.1f} s")
 
 
-PARTS = {part.__name__: part for part in (text, speech_torch, speech_tensorrt, sequences, five_models, urgent, loading)}
+PARTS = {part.__name__: part for part in (text, speech, sequences, five_models, urgent, loading)}
 
 if __name__ == "__main__":
     run_parts(PARTS, sys.argv[1:])
