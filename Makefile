@@ -50,7 +50,8 @@ packages:
 wheel: .venv/has-wheel
 	$(INSTALL_PACKAGES) $(BUILD_PACKAGES)
 	rm -rf build/wheels build/pip dist/treadle-*.whl && mkdir -p build/pip
-	TMPDIR="$(CURDIR)/build/pip" $(BIN)/python -m pip wheel --no-deps --wheel-dir build/wheels "$(WHEEL_SOURCE)"
+	TMPDIR="$(CURDIR)/build/pip" $(BIN)/python -m pip wheel --no-deps --no-cache-dir --wheel-dir build/wheels \
+	  "$(WHEEL_SOURCE)"
 	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/wheels/*.whl
 
 test: .venv/has-test build

@@ -16,7 +16,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(treadle-command SHARED ${sources})
 target_link_libraries(treadle-command PRIVATE treadle treadle_internals CLI11::CLI11 nlohmann_json::nlohmann_json
-                                              ${ZIP_LIBRARY} ${CMAKE_DL_LIBS})
+                                              ${ZIP_LIBRARY})
 target_include_directories(treadle-command SYSTEM PRIVATE ${ZIP_INCLUDE_DIR})
 target_compile_definitions(treadle-command PRIVATE TREADLE_VERSION="${PROJECT_VERSION}"
                                                    TREADLE_CUDA_VERSION=${cuda_version})

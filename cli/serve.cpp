@@ -1,21 +1,18 @@
 #include "serve.hpp"
 
-#include <dlfcn.h>
 #include <fmt/format.h>
 #include <unistd.h>
 
 #include <cerrno>
-#include <filesystem>
 #include <vector>
 
-#include "treadle/treadle.hpp"
+#include "os/supervisor.hpp"
+#include "treadle/errors.hpp"
 
 namespace treadle::cli {
 
 void become_server(char** arguments) {
-  Dl_info library{};
-  dladdr(reinterpret_cast<void*>(&size_of), &library);
-  std::string program = std::filesystem::path(library.dli_fname).replace_filename("treadle-server");
+  std::string program = os::library_folder() / "treadle-server";
   std::vector<char*> all{program.data()};
   while (*arguments != nullptr) all.push_back(*arguments++);
   all.push_back(nullptr);
