@@ -72,7 +72,8 @@ void add_loading_options(CLI::App& command, ModelArguments& model) {
   };
   repeatable(command.add_option_function<std::vector<std::string>>("--plugin", add_plugins, "A plugin library to load"))
       ->type_name("PATH");
-  command.add_flag("--allow-host-code", options.allow_host_code, "Let a version-compatible plan run its own code");
+  command.add_flag("--allow-host-code", options.allow_host_code,
+                   "Run code from the file: a Python file, or a plan's own");
   repeatable(command.add_option("--pad", options.pad, "An input that may be padded, and the value to pad it with"))
       ->type_name("NAME VALUE");
   command.add_option("--memory-limit", options.memory_limit, "The most card memory to take, such as 2GiB")

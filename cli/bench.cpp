@@ -36,10 +36,10 @@ struct Report {
   std::optional<Ceiling> ceiling;
 };
 
-std::vector<Tensor> request_for(const runtime::ModelState& model, const ModelArguments& source) {
-  if (!model.options().example.empty()) return model.options().example;
-  const Signature& signature = model.facts().signature;
-  runtime::Pattern pattern = runtime::guess_patterns(signature, model.options()).front().pattern;
+std::vector<Tensor> request_for(const Model& model, const ModelArguments& source, const LoadOptions& options) {
+  if (options.make_example) return options.make_example(model.inputs());
+  const Signature& signature = model.state()->facts().signature;
+  runtime::Pattern pattern = runtime::guess_patterns(signature, options).front().pattern;
   for (const auto& [name, shape] : parse_shapes(source.shapes))
     pattern[position_of(signature.inputs, name, "input")].shape = shape;
   for (const TensorView& input : pattern) require_sound(input.shape, input.dtype);
@@ -82,35 +82,29 @@ std::vector<Measurement> measure_steps(const Report& report, double seconds, std
 }
 
 Report measure_model(const ModelArguments& source, const BenchArguments& arguments) {
-  // The request and the ceiling need what only a model in this process shows.
   const LoadOptions options = load_options(source);
-  LoadOptions local = options;
-  local.isolated = false;
-  Model model = load(source.path, local);
-  const auto state = std::dynamic_pointer_cast<runtime::ModelState>(model.state());
-  const std::vector<Tensor> request = request_for(*state, source);
+  const Model model = load(source.path, options);
+  const std::vector<Tensor> request = request_for(model, source, options);
   const std::vector<TensorView> inputs = runtime::views_of(request);
   prepare_for(model, request, source.example.empty());
 
-  Report report{.model = state->name(),
-                .backend = state->facts().backend,
-                .on_card = state->card() != nullptr,
+  Report report{.model = model.state()->name(),
+                .backend = model.state()->facts().backend,
+                .on_card = model.stats().card_bytes > 0,
                 .open = !arguments.rates.empty()};
   report.steps = steps_for(arguments, report.on_card);
   for (std::size_t i = 0; i < request.size(); ++i)
     report.request.push_back({model.inputs()[i].name, request[i].dtype(), request[i].shape()});
-  if (options.isolated) {
-    model.close();
-    model = load(source.path, options);
-    prepare_for(model, request, source.example.empty());
-  }
   report.contenders.push_back({"Treadle", "treadle",
                                measure_steps(
                                    report, arguments.seconds, "Treadle", [&] { model(inputs); },
                                    [&] { return model.submit(inputs, {.wait = false}); })});
   model.close();
 
-  const auto engine = report.on_card ? bare_engine_on_card(source.path, local) : bare_engine_on_host(source.path);
+  // A model that was to be isolated must not be loaded in this process.
+  const auto state = std::dynamic_pointer_cast<runtime::ModelState>(model.state());
+  if (!state) return report;
+  const auto engine = report.on_card ? bare_engine_on_card(source.path, options) : bare_engine_on_host(source.path);
   // Treadle also takes requests that it must split or fill up, and the engine alone does not.
   if (state->facts().signature.profile_for(inputs)) {
     report.contenders.push_back(
@@ -137,7 +131,7 @@ std::string as_text(const Report& report) {
   for (const TensorSpec& input : report.request) text += fmt::format("  request   {}\n", to_text(input));
   text += "\n" + as_table(rows) + "\n\n";
   if (!report.ceiling)
-    return text + "  ceiling   unknown, as the engine alone cannot be captured in a graph at this shape";
+    return text + "  ceiling   none for a model that is isolated, or cannot be captured at this shape";
 
   const Ceiling& ceiling = *report.ceiling;
   const char* lane = report.on_card ? "stream" : "thread";

@@ -119,6 +119,16 @@ def test_bench_at_a_set_rate_never_reports_more_than_was_offered(model):
         assert all(row["rate"] > 0 or row["dropped"] == row["offered"] * 0.02 for row in found[contender])
 
 
+def test_bench_measures_a_python_file_in_its_worker_and_nothing_beside_it(tmp_path):
+    tensors = "{'x': ('float32', (1, 4))}"
+    source = f"import treadle\nmodel = treadle.from_function(lambda x: -x, inputs={tensors}, outputs={tensors})"
+    (tmp_path / "served.py").write_text(source)
+    arguments = ("bench", tmp_path / "served.py", "-c", "2", "--isolated", *QUICKLY)
+    assert "allow_host_code" in complaint(*arguments)
+    found = results(*arguments, "--allow-host-code")
+    assert found["treadle"][0]["rate"] > 0 and found["ceiling"] is None and "one_lock" not in found
+
+
 def test_bench_asks_for_an_example_where_it_cannot_invent_one(tmp_path):
     net = nets.Net(
         "of_seven",
