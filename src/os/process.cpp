@@ -11,7 +11,7 @@ namespace treadle::os {
 namespace {
 
 std::atomic<int> generation{0};
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { ++generation; });
+[[maybe_unused]] const int generation_counter = pthread_atfork(nullptr, nullptr, [] { ++generation; });
 
 }  // namespace
 
