@@ -251,6 +251,7 @@ void ModelState::capture_if_common(const Request& request) {
   if (card() == nullptr || !options_.graphs || census_.is_finished()) return;
   if (!census_.count(shape_key(facts().signature, request.inputs, request.batching))) return;
   std::vector<Shape> shapes;
+  shapes.reserve(request.inputs.size());
   for (const TensorView& input : request.inputs) shapes.push_back(input.shape);
   chores().post([this, shapes, visit = std::make_shared<Admission::Ticket>(request.ticket.companion())] {
     try {
