@@ -23,9 +23,9 @@ target_compile_options(treadle PRIVATE -fno-semantic-interposition)
 set_target_properties(treadle PROPERTIES VISIBILITY_INLINES_HIDDEN ON)
 target_include_directories(treadle PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_include_directories(treadle SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${STB_INCLUDE_DIR})
+target_include_directories(treadle SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${STB_INCLUDE_DIR} ${TIFF_INCLUDE_DIRS})
 target_link_libraries(treadle PRIVATE treadle_internals nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
-target_link_libraries(treadle PRIVATE JPEG::JPEG PNG::PNG TIFF::TIFF ${WEBP_LIBRARY} ${WEBP_DEMUX_LIBRARY})
+target_link_libraries(treadle PRIVATE JPEG::JPEG PNG::PNG ${WEBP_LIBRARY} ${WEBP_DEMUX_LIBRARY})
 # The host gives the kernels' answers only if neither fuses a multiply and an add.
 set_source_files_properties(vision/warp.cpp vision/search.cpp PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;-ftree-vectorize")
 # Its threads outlive any handle, so it must never be unloaded.

@@ -28,11 +28,12 @@ struct Grid {
   std::array<unsigned, 2> threads{1, 1};
 };
 
-/// One JPEG file, and where on the card its RGB pixels go.
+/// One JPEG file, and where on the card its packed RGB pixels go.
 struct JpegJob {
   std::string_view file;
   void* pixels;
-  std::size_t pitch;
+  int width;
+  int height;
 };
 
 /// A card's JPEG hardware. One thread at a time, with nothing in flight between its calls.

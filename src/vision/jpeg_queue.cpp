@@ -121,9 +121,8 @@ JpegQueue& jpeg_queue_of(runtime::Card& card) {
 
 std::string jpeg_decoder_of(runtime::Card& card) { return jpeg_queue_of(card).description(); }
 
-bool decode_in_hardware(runtime::Card& card, const device::JpegJob& job) {
-  JpegQueue& queue = jpeg_queue_of(card);
-  return queue.is_open() && queue.decode(job);
-}
+bool decode_in_hardware(runtime::Card& card, const device::JpegJob& job) { return jpeg_queue_of(card).decode(job); }
+
+bool has_jpeg_hardware(runtime::Card& card) { return jpeg_queue_of(card).is_open(); }
 
 }  // namespace treadle::vision

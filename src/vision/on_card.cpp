@@ -46,10 +46,10 @@ Tensor Workplace::upload(const Tensor& pinned) const {
 }
 
 Tensor Workplace::decode(const PictureFile& file) const {
-  if (const std::string_view jpeg = file.plain_jpeg(); !jpeg.empty()) {
+  if (const std::string_view jpeg = has_jpeg_hardware(card) ? file.plain_jpeg() : ""; !jpeg.empty()) {
     const auto [width, height] = file.header().size;
     Tensor pixels = allocate(DType::uint8, {height, width, 3});
-    if (decode_in_hardware(card, {jpeg, pixels.data(), 3 * static_cast<std::size_t>(width)})) return pixels;
+    if (decode_in_hardware(card, {jpeg, pixels.data(), width, height})) return pixels;
   }
   return upload(pin(card, file.decode()));
 }

@@ -40,8 +40,9 @@ struct Workplace {
 
 /// Opens the card's hardware decoder unless that has been tried, and says what decodes its JPEGs.
 [[nodiscard]] std::string jpeg_decoder_of(runtime::Card& card);
-/// Decodes a plain JPEG in one batch with other threads' files, and waits for it. False where the card has no such
-/// hardware, or that refuses the batch.
+[[nodiscard]] bool has_jpeg_hardware(runtime::Card& card);
+/// Decodes a plain JPEG in one batch with other threads' files, and waits for it. False where the hardware refuses the
+/// batch.
 [[nodiscard]] bool decode_in_hardware(runtime::Card& card, const device::JpegJob& job);
 
 }  // namespace treadle::vision

@@ -233,6 +233,21 @@ TEST(Pictures, DamagedFilesGivePixelsOrAnError) {
   EXPECT_GT(refused, 200);
 }
 
+TEST(Pictures, OnlyWholeJpegsReachTheHardware) {
+  std::mt19937 random(3);
+  SimulatedCard& card = fresh_card();
+  for (std::size_t round = 1; round <= 40; ++round) {
+    const Tensor pixels(DType::uint8, {Shape::value_type(1 + random() % 70), Shape::value_type(1 + random() % 70), 3});
+    std::ranges::generate(pixels.values<std::uint8_t>(), [&] { return random() % (1 << round % 9); });
+    std::string file = pictures::encode(pixels, "jpeg");
+    EXPECT_TRUE(
+        same(pictures::to_host(pictures::decode(file_view(file), card.ordinal())), pictures::decode(file_view(file))));
+    file.erase(file.size() - 5, 3);
+    EXPECT_TRUE(fails<InvalidInput>([&] { std::ignore = pictures::decode(file_view(file), card.ordinal()); }));
+    ASSERT_EQ(card.jpeg_batches().size(), round);
+  }
+}
+
 TEST(Pictures, DetectionsAreDrawnAndSaved) {
   const Tensor picture = spot_picture(5);
   const std::filesystem::path path = scratch("drawn.png");

@@ -83,17 +83,15 @@ QUIRKS = {
 
 
 @on_each_device
-def test_files_decode_as_in_pillow(device, subtests):
-    for name, file in FILES.items():
-        with subtests.test(name):
-            assert_levels(pictures.decode(file, device), by_pillow(file), 2 if "JPEG" in name else 0)
+@pytest.mark.parametrize("name", FILES)
+def test_files_decode_as_in_pillow(device, name):
+    assert_levels(pictures.decode(FILES[name], device), by_pillow(FILES[name]), 2 if "JPEG" in name else 0)
 
 
 @on_each_device
-def test_a_jpegs_quirks_change_nothing(device, subtests):
-    for name, file in QUIRKS.items():
-        with subtests.test(name):
-            assert_levels(pictures.decode(file, device), pictures.decode(JPEG), 0 if device == "cpu" else 1)
+@pytest.mark.parametrize("name", QUIRKS)
+def test_a_jpegs_quirks_change_nothing(device, name):
+    assert_levels(pictures.decode(QUIRKS[name], device), pictures.decode(JPEG), 0 if device == "cpu" else 1)
 
 
 @pytest.mark.parametrize("kind", [".png", ".tiff"])
@@ -148,23 +146,31 @@ def test_a_progressive_jpeg_cut_between_scans_is_refused():
         pictures.decode(file[: file.rindex(b"\xff\xda")])
 
 
-def test_a_jpeg_with_data_missing_is_refused():
-    with pytest.raises(treadle.InvalidInput, match="Corrupt JPEG data"):
-        pictures.decode(JPEG[: SCAN + 500] + JPEG[-1000:])
-
-
 @on_each_device
-def test_a_damaged_jpeg_never_shows_another_picture(device):
-    def after(other):
-        for _ in range(32):
-            pictures.decode(saved(other), device)
+@pytest.mark.parametrize("name", ["JPEG 4:2:0", "JPEG with restarts", "JPEG with its own tables", "JPEG grey"])
+def test_a_jpeg_with_data_missing_is_refused(device, name):
+    """Decoding hardware would fill the gap from the picture before, which may be someone else's."""
+    file = FILES[name]
+    for rest in file[-2:], file[-500:]:
+        with pytest.raises(treadle.InvalidInput, match="Corrupt JPEG data"):
+            pictures.decode(file[: file.index(b"\xff\xda") + 500] + rest, device)
+
+
+@pytest.mark.gpu
+def test_a_damaged_jpeg_never_shows_another_picture():
+    def after(other, file):
+        pictures.decode(other, "cuda")
         try:
-            return np.asarray(pictures.decode(JPEG[: SCAN + 500] + b"\xff\xd9", device)).tobytes()
+            return zlib.crc32(np.asarray(pictures.decode(file, "cuda")))
         except treadle.InvalidInput as error:
             return str(error)
 
-    is_the_same = after(scene(203, 131, 1)) == after(scene(203, 131, 2))
-    assert is_the_same
+    random = np.random.default_rng(1)
+    for name in 300 * ["JPEG 4:2:0", "JPEG with restarts", "JPEG with its own tables"]:
+        damaged = bytearray(FILES[name])
+        damaged[random.integers(random.choice([700, len(damaged)]))] = random.integers(256)
+        first, second = (after(saved(np.full_like(PIXELS, level)), damaged) for level in (0, 255))
+        assert first == second
 
 
 @on_each_device

@@ -323,7 +323,7 @@ void SimulatedCard::run_kernel(const void* /*image*/, std::string_view name, dev
          stream);
 }
 
-/// Like the real one, it refuses a whole batch for one file of extended precision, and never reports damage.
+/// Refuses a whole batch for one file that is not baseline, as the real one does.
 class SimulatedCard::Jpeg final : public device::JpegDecoder {
  public:
   explicit Jpeg(SimulatedCard& card) : card_(card) {}
@@ -348,7 +348,7 @@ class SimulatedCard::Jpeg final : public device::JpegDecoder {
       require(card_.holds(Memory::card, job.pixels, pixels.bytes()), "a JPEG's pixels do not fit on this card");
       std::memcpy(job.pixels, pixels.data(), pixels.bytes());
     } catch (const InvalidInput&) {
-      return;
+      require(false, "the JPEG hardware was given a damaged file, and shows the picture before");
     }
   }
 

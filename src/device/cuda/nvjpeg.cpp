@@ -31,6 +31,7 @@ class Nvjpeg final : public JpegDecoder {
  public:
   Nvjpeg(Device& device, const os::SharedLibrary& library)
       : device_(device),
+        inspect_(library.require<int(void*, const char*, std::size_t, int*, int*, int*, int*)>("nvjpegGetImageInfo")),
         initialise_(library.require<int(void*, void*, int, int, int)>("nvjpegDecodeBatchedInitialize")),
         decode_(library.require<int(void*, void*, const char* const*, const std::size_t*, NvjpegImage*, void*)>(
             "nvjpegDecodeBatched")) {
@@ -58,9 +59,10 @@ class Nvjpeg final : public JpegDecoder {
     std::vector<std::size_t> lengths;
     std::vector<NvjpegImage> images;
     for (const JpegJob& job : jobs) {
+      if (!agrees_on_size(job)) return false;
       files.push_back(job.file.data());  // NOLINT(bugprone-suspicious-stringview-data-usage): its length goes too
       lengths.push_back(job.file.size());
-      images.push_back({{job.pixels}, {job.pitch}});
+      images.push_back({{job.pixels}, {3 * static_cast<std::size_t>(job.width)}});
     }
     const Handle current = device_.make_current();
     return initialise_(handle_, state_, static_cast<int>(jobs.size()), 1, interleaved_rgb) == 0 &&
@@ -68,7 +70,19 @@ class Nvjpeg final : public JpegDecoder {
   }
 
  private:
+  // It writes as many pixels as it finds in the header, whatever room there is.
+  [[nodiscard]] bool agrees_on_size(const JpegJob& job) const {
+    int components = 0;
+    int subsampling = 0;
+    std::array<int, 4> widths{};
+    std::array<int, 4> heights{};
+    return inspect_(handle_, &job.file.front(), job.file.size(), &components, &subsampling, widths.data(),
+                    heights.data()) == 0 &&
+           widths[0] == job.width && heights[0] == job.height;
+  }
+
   Device& device_;
+  int (*inspect_)(void*, const char*, std::size_t, int*, int*, int*, int*);
   int (*initialise_)(void*, void*, int, int, int);
   int (*decode_)(void*, void*, const char* const*, const std::size_t*, NvjpegImage*, void*);
   /// Never destroyed, as a card's decoders last as long as the process.

@@ -14,8 +14,6 @@ struct Header {
   pictures::Size size;
   /// Exif's, from 1 to 8.
   int orientation = 1;
-  /// For a JPEG of one baseline scan in a common colour layout, where that scan's data starts. Otherwise 0.
-  std::size_t plain_scan = 0;
 };
 
 struct Codec {
@@ -37,6 +35,9 @@ extern const Codec gif_codec;
 
 /// The orientation in an Exif block; 1 where it has none, or is damaged.
 [[nodiscard]] int exif_orientation(std::string_view exif);
+
+/// A JPEG up to its end marker, if it is one whole baseline scan in a common colour layout. Otherwise empty.
+[[nodiscard]] std::string_view plain_part_of_jpeg(std::string_view file);
 
 /// These take packed RGB pixels on the host.
 [[nodiscard]] std::string encode_jpeg(const Tensor& pixels);

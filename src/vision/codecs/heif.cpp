@@ -1,7 +1,7 @@
 // HEIC and AVIF, through the system's libheif. It is opened at first use, as its video codecs are not ours to ship.
-#include "os/shared_library.hpp"
 #include "treadle/errors.hpp"
 #include "vision/codecs/codec.hpp"
+#include "vision/codecs/optional_library.hpp"
 
 namespace treadle::vision {
 namespace {
@@ -18,16 +18,12 @@ struct HeifStatus {
 
 template <class Result = HeifStatus, class... Arguments>
 Result call_heif(const char* function, Arguments... arguments) {
-  try {
-    static const os::SharedLibrary library = [] {
-      os::SharedLibrary opened("libheif.so.1");
-      opened.require<HeifStatus(void*)>("heif_init")(nullptr).check();
-      return opened;
-    }();
-    return library.require<Result(Arguments...)>(function)(arguments...);
-  } catch (const ModelError& error) {
-    throw InvalidInput(std::string("that needs libheif, which is Debian's libheif1: ") + error.what());
-  }
+  return optional_function<Result(Arguments...)>("libheif.so.1", "libheif1", function)(arguments...);
+}
+
+void* new_heif_context() {
+  [[maybe_unused]] static const HeifStatus plugins_loaded = call_heif<HeifStatus, void*>("heif_init", nullptr);
+  return call_heif<void*>("heif_context_alloc");
 }
 
 std::shared_ptr<void> own_heif(void* object, const char* release) {
@@ -37,8 +33,7 @@ std::shared_ptr<void> own_heif(void* object, const char* release) {
 /// A file's main picture, which libheif turns upright itself. One thread.
 class HeifReader {
  public:
-  explicit HeifReader(std::string_view file)
-      : context_(own_heif(call_heif<void*>("heif_context_alloc"), "heif_context_free")) {
+  explicit HeifReader(std::string_view file) : context_(own_heif(new_heif_context(), "heif_context_free")) {
     call_heif("heif_context_read_from_memory_without_copy", context_.get(), file.data(), file.size(), none).check();
     void* handle = nullptr;
     call_heif("heif_context_get_primary_image_handle", context_.get(), &handle).check();

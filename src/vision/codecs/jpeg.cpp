@@ -11,6 +11,7 @@
 
 #include "treadle/errors.hpp"
 #include "vision/codecs/codec.hpp"
+#include "vision/codecs/jpeg_scan.hpp"
 
 namespace treadle::vision {
 namespace {
@@ -25,6 +26,7 @@ namespace {
 void judge_jpeg_warning(j_common_ptr codec, int level) {
   const int code = codec->err->msg_code;
   if (level >= 0) return;
+  ++codec->err->num_warnings;
   if (code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC) throw_jpeg_error(codec);
   // A single scan that lacks only the end marker is whole, and one that lacks more hits the marker put in its place.
   const auto* const reader = reinterpret_cast<j_decompress_ptr>(codec);
@@ -61,22 +63,35 @@ void start_jpeg(jpeg_decompress_struct& jpeg, std::string_view file, bool keep_e
   jpeg_read_header(&jpeg, TRUE);
 }
 
+bool is_plain_component(const jpeg_decompress_struct& jpeg, const jpeg_component_info& component) {
+  const int most = component.component_index == 0 && jpeg.num_components == 3 ? 2 : 1;
+  const JQUANT_TBL* const steps =
+      component.quant_tbl_no < NUM_QUANT_TBLS ? jpeg.quant_tbl_ptrs[component.quant_tbl_no] : nullptr;
+  return jpeg.cur_comp_info[component.component_index] == &component && component.h_samp_factor <= most &&
+         component.v_samp_factor <= component.h_samp_factor && steps != nullptr &&
+         std::ranges::max(steps->quantval) <= 255 && component.dc_tbl_no < 2 && component.ac_tbl_no < 2;
+}
+
 bool is_plain_jpeg(const jpeg_decompress_struct& jpeg) {
   // The hardware keeps buffers for the largest picture that it has seen, on each of its engines.
   constexpr std::size_t most_pixels = 1 << 25;
   constexpr unsigned longest_side = 16384;
-  const std::span components(jpeg.comp_info, jpeg.num_components);
-  const auto is_usual = [&](const jpeg_component_info& component) {
-    const int most = component.component_index == 0 && components.size() == 3 ? 2 : 1;
-    return component.h_samp_factor <= most && component.v_samp_factor <= component.h_samp_factor &&
-           component.dc_tbl_no < 2 && component.ac_tbl_no < 2 &&
-           jpeg.dc_huff_tbl_ptrs[component.dc_tbl_no] != nullptr &&
-           jpeg.ac_huff_tbl_ptrs[component.ac_tbl_no] != nullptr;
-  };
-  return jpeg.progressive_mode == 0 && jpeg.arith_code == 0 && jpeg.comps_in_scan == jpeg.num_components &&
+  return jpeg.err->num_warnings == 0 && jpeg.progressive_mode == 0 && jpeg.arith_code == 0 && jpeg.Ss == 0 &&
+         jpeg.Se == 63 && jpeg.Ah + jpeg.Al == 0 && jpeg.comps_in_scan == jpeg.num_components &&
          (jpeg.jpeg_color_space == JCS_YCbCr || jpeg.jpeg_color_space == JCS_GRAYSCALE) &&
          std::size_t{jpeg.image_width} * jpeg.image_height <= most_pixels &&
-         std::max(jpeg.image_width, jpeg.image_height) <= longest_side && std::ranges::all_of(components, is_usual);
+         std::max(jpeg.image_width, jpeg.image_height) <= longest_side &&
+         std::all_of(jpeg.comp_info, jpeg.comp_info + jpeg.num_components,
+                     [&](const jpeg_component_info& component) { return is_plain_component(jpeg, component); });
+}
+
+// With no codes, where the file has no such table.
+HuffmanTable huffman_table_of(const JHUFF_TBL* given) {
+  HuffmanTable table;
+  if (given == nullptr) return table;
+  std::copy_n(given->bits + 1, table.counts.size(), table.counts.begin());
+  std::ranges::copy(given->huffval, table.symbols.begin());
+  return table;
 }
 
 Header read_jpeg_header(std::string_view file) {
@@ -90,7 +105,6 @@ Header read_jpeg_header(std::string_view file) {
     header.orientation = exif_orientation(block);
     break;
   }
-  if (is_plain_jpeg(jpeg)) header.plain_scan = file.size() - jpeg.src->bytes_in_buffer;
   return header;
 }
 
@@ -120,6 +134,26 @@ Tensor decode_jpeg(std::string_view file, pictures::Size size) {
 
 constinit const Codec jpeg_codec{"JPEG", [](std::string_view file) { return file.starts_with("\xFF\xD8"); },
                                  read_jpeg_header, decode_jpeg};
+
+std::string_view plain_part_of_jpeg(std::string_view file) {
+  JpegSession<jpeg_decompress_struct> session;
+  jpeg_decompress_struct& jpeg = session.state;
+  start_jpeg(jpeg, file, false);
+  if (!is_plain_jpeg(jpeg)) return {};
+  const auto units_in = [](std::size_t pixels, int blocks) { return (pixels + 8 * blocks - 1) / (8 * blocks); };
+  ScanLayout layout{
+      .dc_tables = {huffman_table_of(jpeg.dc_huff_tbl_ptrs[0]), huffman_table_of(jpeg.dc_huff_tbl_ptrs[1])},
+      .ac_tables = {huffman_table_of(jpeg.ac_huff_tbl_ptrs[0]), huffman_table_of(jpeg.ac_huff_tbl_ptrs[1])},
+      .units = units_in(jpeg.image_width, jpeg.max_h_samp_factor) * units_in(jpeg.image_height, jpeg.max_v_samp_factor),
+      .units_between_restarts = jpeg.restart_interval};
+  for (const jpeg_component_info& component : std::span(jpeg.comp_info, jpeg.num_components)) {
+    layout.unit.insert(layout.unit.end(), component.h_samp_factor * component.v_samp_factor,
+                       {component.dc_tbl_no, component.ac_tbl_no});
+  }
+  const std::size_t header = file.size() - jpeg.src->bytes_in_buffer;
+  const std::size_t scan = length_of_whole_scan(file.substr(header), layout);
+  return file.substr(0, scan == 0 ? 0 : header + scan);
+}
 
 std::string encode_jpeg(const Tensor& pixels) {
   // Room for noise, so that libjpeg never takes memory of its own.

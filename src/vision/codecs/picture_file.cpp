@@ -53,15 +53,8 @@ Tensor PictureFile::decode() const {
   return naming_the_codec(codec_, [&] { return codec_.decode(file_, header_.size); });
 }
 
-// The hardware does not notice that a file is cut off, so the first marker after the scan must be the end marker.
 std::string_view PictureFile::plain_jpeg() const {
-  if (header_.plain_scan == 0) return {};
-  for (std::size_t at = header_.plain_scan; (at = file_.find('\xFF', at)) < file_.size() - 1; ++at) {
-    const unsigned char code = bytes_of(file_)[at + 1];
-    const bool is_data = code == 0 || code == 0xFF || (code >= 0xD0 && code <= 0xD7);
-    if (!is_data) return code == 0xD9 ? file_.substr(0, at + 2) : std::string_view();
-  }
-  return {};
+  return &codec_ == &jpeg_codec ? plain_part_of_jpeg(file_) : std::string_view();
 }
 
 int exif_orientation(std::string_view exif) {

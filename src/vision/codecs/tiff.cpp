@@ -1,4 +1,5 @@
-// libtiff. A file of several pages gives its first.
+// TIFF, through the system's libtiff. It is opened at first use, as it brings many libraries, not all ours to ship.
+// A file of several pages gives its first.
 #include <tiffio.h>
 
 #include <algorithm>
@@ -7,24 +8,28 @@
 
 #include "treadle/errors.hpp"
 #include "vision/codecs/codec.hpp"
+#include "vision/codecs/optional_library.hpp"
 
 namespace treadle::vision {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "libtiff's pixels are words, which we read as bytes");
 
+#define TREADLE_TIFF(function) optional_function<decltype(function)>("libtiff.so.6", "libtiff6", #function)
+
 /// One thread.
 class TiffReader {
  public:
   /// `most_bytes` bounds each of libtiff's own allocations, as a tile may claim to be far larger than its picture.
   TiffReader(std::string_view file, std::int64_t most_bytes) : file_(file) {
-    const std::unique_ptr<TIFFOpenOptions, decltype(&TIFFOpenOptionsFree)> options(TIFFOpenOptionsAlloc(),
-                                                                                   TIFFOpenOptionsFree);
-    TIFFOpenOptionsSetMaxSingleMemAlloc(options.get(), most_bytes + (16 << 20));
-    TIFFOpenOptionsSetErrorHandlerExtR(options.get(), note_error, this);
-    TIFFOpenOptionsSetWarningHandlerExtR(
+    const std::unique_ptr<TIFFOpenOptions, void (*)(TIFFOpenOptions*)> options(TREADLE_TIFF(TIFFOpenOptionsAlloc)(),
+                                                                               TREADLE_TIFF(TIFFOpenOptionsFree));
+    TREADLE_TIFF(TIFFOpenOptionsSetMaxSingleMemAlloc)(options.get(), most_bytes + (16 << 20));
+    TREADLE_TIFF(TIFFOpenOptionsSetErrorHandlerExtR)(options.get(), note_error, this);
+    TREADLE_TIFF(TIFFOpenOptionsSetWarningHandlerExtR)
+    (
         options.get(), [](TIFF*, void*, const char*, const char*, va_list) { return 1; }, nullptr);
-    tiff_.reset(TIFFClientOpenExt(
+    tiff_.reset(TREADLE_TIFF(TIFFClientOpenExt)(
         "picture", "r", this, read, [](thandle_t, void*, tmsize_t) -> tmsize_t { return -1; }, seek,
         [](thandle_t) { return 0; }, [](thandle_t self) -> toff_t { return of(self).file_.size(); }, nullptr, nullptr,
         options.get()));
@@ -34,9 +39,9 @@ class TiffReader {
   [[nodiscard]] Header header() const {
     Header header;
     std::uint16_t orientation = 1;
-    TIFFGetField(tiff_.get(), TIFFTAG_IMAGEWIDTH, &header.size.width);
-    TIFFGetField(tiff_.get(), TIFFTAG_IMAGELENGTH, &header.size.height);
-    TIFFGetField(tiff_.get(), TIFFTAG_ORIENTATION, &orientation);
+    TREADLE_TIFF(TIFFGetField)(tiff_.get(), TIFFTAG_IMAGEWIDTH, &header.size.width);
+    TREADLE_TIFF(TIFFGetField)(tiff_.get(), TIFFTAG_IMAGELENGTH, &header.size.height);
+    TREADLE_TIFF(TIFFGetField)(tiff_.get(), TIFFTAG_ORIENTATION, &orientation);
     header.orientation = std::clamp<int>(orientation, 1, 8);
     return header;
   }
@@ -44,8 +49,9 @@ class TiffReader {
   [[nodiscard]] Tensor decode(pictures::Size size) {
     Tensor pixels(DType::uint8, {size.height, size.width, 4});
     // Asking for the file's own orientation leaves the pixels as they are stored.
-    if (TIFFReadRGBAImageOriented(tiff_.get(), size.width, size.height, static_cast<std::uint32_t*>(pixels.data()),
-                                  header().orientation, 1) == 0) {
+    if (TREADLE_TIFF(TIFFReadRGBAImageOriented)(tiff_.get(), size.width, size.height,
+                                                static_cast<std::uint32_t*>(pixels.data()), header().orientation,
+                                                1) == 0) {
       throw InvalidInput(error_.data());
     }
     return pixels;
@@ -75,7 +81,7 @@ class TiffReader {
   std::string_view file_;
   toff_t position_ = 0;
   std::array<char, 256> error_{"it is cut off or damaged"};
-  std::unique_ptr<TIFF, decltype(&TIFFClose)> tiff_{nullptr, TIFFClose};
+  std::unique_ptr<TIFF, void (*)(TIFF*)> tiff_{nullptr, TREADLE_TIFF(TIFFClose)};
 };
 
 bool is_tiff(std::string_view file) {
