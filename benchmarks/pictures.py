@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import multiprocessing
 import os
 import statistics
 import sys
@@ -45,6 +44,7 @@ def jpegs() -> dict[str, bytes]:
 
 def measure(what: str, finders: list[Callable[[bytes], object]], file: bytes) -> None:
     """A thread for each of `finders`."""
+    python_threads(lambda thread: lambda _: finders[thread](file), len(finders), 0.05)  # Pools and threads start.
     calls, before = itertools.count(), time.process_time()
     result = python_threads(lambda thread: lambda _: (finders[thread](file), next(calls)), len(finders))
     report(what, result, f"{(time.process_time() - before) / next(calls) * 1e3:.2f} ms of CPU")
@@ -58,25 +58,6 @@ def map_rate(detector: treadle.Detector, file: bytes) -> float:
     return sum(1 for _ in itertools.takewhile(lambda _: time.perf_counter() < end, results)) / SECONDS
 
 
-def rate_with_no_engine(family: str, outputs: list[np.ndarray], file: bytes, halve: bool) -> float:
-    """A bound on any such pipeline: a process on each core, with no GIL to share and no model to run."""
-    context = multiprocessing.get_context("fork")
-    rates, ready = context.SimpleQueue(), context.Barrier(CORES)
-
-    def work() -> None:
-        pipeline = Pipeline(family, lambda _: outputs, SIZE, halve=halve)
-        pipeline(file)
-        ready.wait()
-        rates.put(python_threads(lambda _: lambda _: pipeline(file), 1).rate)
-
-    workers = [context.Process(target=work) for _ in range(CORES)]
-    for worker in workers:
-        worker.start()
-    for worker in workers:
-        worker.join()
-    return sum(rates.get() for worker in workers if worker.exitcode == 0)
-
-
 def on_card(family: str) -> None:
     import by_hand
     import cupy
@@ -87,14 +68,14 @@ def on_card(family: str) -> None:
         print(*(line for line in str(detector).splitlines() if line.split()[0] in ("JPEGs", "graphs")), sep="\n")
         answers = {name: detector(file) for name, file in files.items()}
         for name, file in files.items():
-            for threads in 1, 16, 64:
+            for threads in 1, 32, 64:
                 measure(f"{name}: Treadle, {threads}", threads * [detector], file)
             report(f"{name}: Treadle, map", map_rate(detector, file))
 
     engine = by_hand.TensorRT(plans.plan(family))
     example = (np.zeros((1, *IMAGE), np.float32),)
     by_hand.ceiling(engine, example, STREAMS[family])
-    workers = [by_hand.GraphWorker(engine.context(), example) for _ in range(CORES + CORES // 2)]
+    workers = [by_hand.GraphWorker(engine.context(), example) for _ in range(CORES)]
     engine.save_kernels()
     order = [engine.outputs.index(name) for name in (YUNET_OUTPUTS if family == "yunet" else sorted(engine.outputs))]
 
@@ -115,11 +96,9 @@ def on_card(family: str) -> None:
             label = f"{name}: OpenCV{', halved' * halve}"
             lone = pipeline(workers[0], halve, False)
             np.testing.assert_allclose(answers[name].boxes, lone(file).boxes, atol=6 if halve else 1)
-            outputs = [output.copy() for output in lone.engine(lone.blob)]
             measure(f"{label}, 1", [lone], file)
-            for threads in CORES // 2, CORES, len(workers):
+            for threads in CORES // 2, CORES:
                 measure(f"{label}, {threads}", [pipeline(worker, halve, True) for worker in workers[:threads]], file)
-            report(f"{label}, no engine", rate_with_no_engine(family, outputs, file, halve))
 
 
 def on_cpu() -> None:

@@ -167,6 +167,12 @@ void bind_pictures(nb::module_& module) {
       },
       "picture"_a, "bgr"_a, "card"_a, "max_pixels"_a.none());
 
+  module.def("to_host", [](nb::handle array) {
+    Step step;
+    const TensorView tensor = step.picture(array);
+    return Step::step_result(without_gil([&] { return pictures::to_host(tensor); }));
+  });
+
   module.def("place", [](nb::handle array, const ResizingFields& resizing) {
     Step step;
     const auto [size, scale_x, scale_y, left, top] =

@@ -33,7 +33,7 @@ class Detections:
 
     def __init__(self, arrays: Iterable[Any], classes: Sequence[str]) -> None:
         self.boxes, self.scores, self.labels, self.keypoints = (
-            array if isinstance(array, np.ndarray) else np.from_dlpack(array) for array in arrays
+            array if isinstance(array, np.ndarray) else _native.to_host(array) for array in arrays
         )
         self._classes = classes
 

@@ -7,14 +7,19 @@
 #include "runtime/service.hpp"
 #include "vision/detector_service.hpp"
 #include "vision/documents.hpp"
+#include "worker/client.hpp"
 
 namespace treadle {
 namespace {
 
 Model open_detector(const std::filesystem::path& path, const DetectorOptions& options, const LoadOptions& load) {
   vision::check_options(options);
-  return vision::load_detector(path, options, load);
+  return load.isolated ? worker::load_isolated(path, load, "detector", vision::to_settings(options))
+                       : vision::load_detector(path, options, load);
 }
+
+// A worker's results go back to where the picture was.
+Tensor on_host(const Tensor& result) { return result.place().on_card() ? pictures::to_host(result) : result; }
 
 std::vector<std::string> family_names(std::span<const vision::Family* const> families) {
   std::vector<std::string> names(families.size());
@@ -25,7 +30,10 @@ std::vector<std::string> family_names(std::span<const vision::Family* const> fam
 }  // namespace
 
 Detections::Detections(const Outputs& outputs)
-    : boxes(outputs["boxes"]), scores(outputs["scores"]), labels(outputs["labels"]), keypoints(outputs["keypoints"]) {}
+    : boxes(on_host(outputs["boxes"])),
+      scores(on_host(outputs["scores"])),
+      labels(on_host(outputs["labels"])),
+      keypoints(on_host(outputs["keypoints"])) {}
 
 Tensor Detections::draw(const TensorView& picture, std::span<const std::string> names) const {
   std::vector<pictures::Mark> marks(size());

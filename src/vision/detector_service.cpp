@@ -11,6 +11,7 @@
 #include "os/files.hpp"
 #include "runtime/deadlines.hpp"
 #include "runtime/lifetime.hpp"
+#include "runtime/loading/load.hpp"
 #include "runtime/loading/open.hpp"
 #include "treadle/errors.hpp"
 #include "vision/documents.hpp"
@@ -228,7 +229,7 @@ Model load_detector(const std::filesystem::path& path, const DetectorOptions& op
     choose_shapes(path, options, inner);
     return Model(nullptr);
   });
-  return make_detector(treadle::load(path, inner), options, load);
+  return make_detector(runtime::load_here(path, inner), options, load);
 }
 
 }  // namespace treadle::vision

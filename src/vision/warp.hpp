@@ -90,12 +90,14 @@ TREADLE_PORTABLE Tap tap_at(const Reach& reach, int column, int row) {
 }
 
 /// A level in 128ths.
-TREADLE_PORTABLE int blend_columns(int near, int far, int weight) {
-  return (near * (2048 - weight) + far * weight) >> 4;
-}
+TREADLE_PORTABLE int blend_columns(int near, int far, int weight) { return (near * 2048 + (far - near) * weight) >> 4; }
 
 TREADLE_PORTABLE int blend_rows(int near, int far, int weight) {
-  return (((near * (2048 - weight)) >> 16) + ((far * weight) >> 16) + 2) >> 2;
+  // In 16 bits, which vector units multiply quickly.
+  const auto share = [](int level, int part) {
+    return static_cast<std::int16_t>((static_cast<std::int16_t>(level) * static_cast<std::int16_t>(part)) >> 16);
+  };
+  return (share(near, 2048 - weight) + share(far, weight) + 2) >> 2;
 }
 
 /// The source pixels on one axis that an antialiased pixel is the mean of, weighted by a triangle as in Pillow.

@@ -266,6 +266,10 @@ def test_tensors_on_the_card_are_read_in_their_streams_order(torch):
         future = detector.submit(picture.copy_(source))
         picture.zero_()
     assert_same(future.result(), expected, 0, 0)
+    with treadle.Detector(generated("scrfd 9 (1,)"), isolated=True, **FEW) as isolated:
+        assert "cuda:0" in str(isolated)
+        assert_same(isolated(source), expected, 0, 0)
+        assert_same(isolated(saved(WIDE)), detector(saved(WIDE)), 0, 0)
     with pytest.raises(treadle.InvalidInput, match="runs on the CPU"):
         shared("cpu")(source)
 

@@ -22,7 +22,9 @@ std::string disagreement(const Tensor& got, const Tensor& expected, double toler
   if (is_floating(got.dtype())) {
     const double error = distance(got, expected);
     const double largest = magnitude(expected);
-    if (error <= 1e-6 || within_rounding(got, expected, tolerance)) return "";
+    // On invented values a detector's scores are all far down a sigmoid's tail, which turns rounding into a few
+    // percent.
+    if (error <= std::clamp(largest / 8, 1e-6, 1e-4) || within_rounding(got, expected, tolerance)) return "";
     return fmt::format(
         "is off by {:.3g} where its largest value is {:.3g}, and {:.0f}% of an element's scale is allowed", error,
         largest, tolerance * 100);
