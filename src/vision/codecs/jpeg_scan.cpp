@@ -19,7 +19,7 @@ struct alignas(4) Skip {
 /// Finds what comes next in a window of bits, whose first is the highest. One thread.
 class SkipTable {
  public:
-  /// False for a table with more codes than there is room for.
+  /// False for a table with more codes than there is room for, or with values that are too long.
   bool use(const HuffmanTable& table, bool is_dc) {
     if (table == table_) return is_sound_;
     table_ = table;
@@ -34,6 +34,7 @@ class SkipTable {
       limits_[i] = code;
       is_sound_ = is_sound_ && code < 2 << i && symbols <= 256;
     }
+    for (int i = 0; is_sound_ && is_dc && i < symbols; ++i) is_sound_ = table.symbols[i] <= 11;
     for (std::uint64_t prefix = 0; is_sound_ && prefix < quick_.size(); ++prefix) {
       Skip& all = quick_[prefix] = {};
       while (!all.ends_block && all.bits < (is_dc ? 1 : quick_bits)) {
@@ -57,7 +58,7 @@ class SkipTable {
       const int symbol = table_.symbols[code + offsets_[length - 1]];
       const int value_bits = symbol % 16;
       const int zeros = symbol / 16;
-      if (is_dc_ ? symbol > 11 : value_bits > 10 || (value_bits == 0 && zeros % 15 != 0)) break;
+      if (!is_dc_ && (value_bits > 10 || (value_bits == 0 && zeros % 15 != 0))) break;
       return {.bits = static_cast<std::uint8_t>(length + value_bits),
               .coefficients = static_cast<std::uint8_t>(symbol == 0 ? 0 : zeros + 1),
               .ends_block = symbol == 0,
