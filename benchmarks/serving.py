@@ -1,8 +1,11 @@
 """The server beside Triton and mosec, on a GPU. `python serving.py PEERS_FOLDER [fp32] [uint8] [trivial]`."""
 
+import contextlib
 import pathlib
 import sys
 import tempfile
+import traceback
+from collections.abc import Iterator
 
 import numpy as np
 import serving_work
@@ -10,61 +13,77 @@ from serving_load import answer_of, over_grpc, over_http
 from serving_servers import Launcher, Server
 from timing import report
 
-# The best of each peer's (workers, batch size, delay in ms) for one connection and for many, from a wider search.
-TRITON = {"fp32": [(4, 32, 0), (8, 32, 0)], "uint8": [(4, 16, 3)], "trivial": [(1, 32, 0), (8, 32, 0)]}
-MOSEC = {"fp32": [(1, 1, 1), (8, 32, 1)], "uint8": [(4, 16, 3)], "trivial": [(1, 1, 1), (4, 16, 1)]}
 CONNECTIONS = {"fp32": (1, 128), "uint8": (128,), "trivial": (1, 128)}
+# Each peer's best (workers, batch size, delay in ms), from a wider search, and the connections that it was best for.
+PEERS = [
+    ("fp32", Launcher.triton, (4, 32, 0), (1, 128)),
+    ("fp32", Launcher.triton, (8, 32, 0), (128,)),
+    ("fp32", Launcher.mosec, (1, 1, 1), (1,)),
+    ("fp32", Launcher.mosec, (8, 32, 1), (128,)),
+    ("trivial", Launcher.triton, (8, 32, 0), (1, 128)),
+    ("trivial", Launcher.mosec, (1, 1, 1), (1,)),
+    ("trivial", Launcher.mosec, (4, 16, 1), (128,)),
+    ("uint8", Launcher.triton, (4, 16, 3), (128,)),
+    ("uint8", Launcher.mosec, (4, 16, 3), (128,)),
+]
 
 
-def measure(server: Server, work: str, expected: np.ndarray, scratch: pathlib.Path) -> None:
-    server.wait_until_ready()
-    np.testing.assert_allclose(answer_of(server, work), expected, atol=0.02 * np.abs(expected).max())
-    for protocol, load in (("HTTP", over_http), ("gRPC", over_grpc)):
-        for connections in CONNECTIONS[work]:
-            unbatched = server.setup.startswith("1 workers")
-            if (server.kind, protocol) == ("mosec", "gRPC") or (unbatched and connections > 1):
-                continue
-            result = load(server, work, connections, scratch)
-            report(
-                f"{work}, {protocol}, {connections}",
-                server.kind,
-                server.setup,
-                result,
-                f"{server.host_mebibytes()} MiB",
-            )
+@contextlib.contextmanager
+def going_on() -> Iterator[None]:
+    """One failure is printed, and does not cost the other figures."""
+    try:
+        yield
+    except Exception:
+        traceback.print_exc(limit=-1)
+
+
+def measure(
+    server: Server, work: str, counts: tuple[int, ...], answers: dict[str, np.ndarray], scratch: pathlib.Path
+) -> None:
+    """Checks first that it answers as the first server did."""
+    answer = answer_of(server, work)
+    expected = answers.setdefault(work, answer)
+    np.testing.assert_allclose(answer, expected, atol=0.02 * np.abs(expected).max())
+    for protocol, load in [("HTTP", over_http), ("gRPC", over_grpc)][: 1 if server.kind == "mosec" else 2]:
+        for connections in counts:
+            with going_on():
+                result = load(server, work, connections, scratch)
+                memory = f"{server.host_mebibytes()} MiB"
+                report(f"{work}, {protocol}, {connections}", server.kind, server.setup, result, memory)
 
 
 def ceiling(work: str) -> None:
     import by_hand
 
-    by_hand.ceiling(by_hand.PyTorch(serving_work.resnet()), (serving_work.request_of(work),), {32: (4,), 64: (2, 4)})
+    by_hand.ceiling(by_hand.PyTorch(serving_work.resnet()), (serving_work.request_of(work),), {64: (2, 4)})
 
 
 def main(peers: str, *works: str) -> None:
-    works = works or tuple(CONNECTIONS)
+    works, answers = works or tuple(CONNECTIONS), {}
     print("Requests/s (median and p99 in ms), and host memory.")
     with tempfile.TemporaryDirectory() as folder:
         scratch = pathlib.Path(folder)
         launcher = Launcher(pathlib.Path(peers), scratch)
         try:
-            answers = {}
             # Each by itself, as a model times its batches while it loads.
             for work in works:
-                server = launcher.treadle(work)
-                server.wait_until_ready()
-                answers[work] = answer_of(server, work)
-                measure(server, work, answers[work], scratch)
+                with going_on():
+                    server = launcher.treadle(work)
+                    server.wait_until_ready()
+                    measure(server, work, CONNECTIONS[work], answers, scratch)
                 launcher.stop_all()
+            # The peers start together, to save minutes, and are idle but for their turn.
+            others = [
+                (start(launcher, work, *setup), work, counts) for work, start, setup, counts in PEERS if work in works
+            ]
+            for server, _, _ in others:
+                with going_on():
+                    server.wait_until_ready()
+            for server, work, counts in others:
+                with going_on():
+                    measure(server, work, counts, answers, scratch)
             if "uint8" in works:
                 ceiling("uint8")
-            # The peers start together, to save minutes, and are idle but for their turn.
-            others = [(work, launcher.triton(work, *setup)) for work in works for setup in TRITON[work]]
-            others += [(work, launcher.mosec(work, *setup)) for work in works for setup in MOSEC[work]]
-            for work, server in others:
-                server.wait_until_ready()
-                answer_of(server, work)
-            for work, server in sorted(others, key=lambda pair: works.index(pair[0])):
-                measure(server, work, answers[work], scratch)
         finally:
             launcher.stop_all()
 

@@ -6,7 +6,6 @@ import pathlib
 import re
 import struct
 import subprocess
-import time
 import urllib.request
 
 import numpy as np
@@ -14,7 +13,7 @@ from serving_servers import DATATYPES, Server
 from serving_work import INPUTS, OUTPUTS, request_of
 from timing import Result
 
-SECONDS = int(os.environ.get("BENCHMARK_SECONDS", "3"))
+SECONDS = int(os.environ.get("SERVING_SECONDS", "2"))
 THREADS = max(1, (os.cpu_count() or 1) * 3 // 8)
 
 WRK_SCRIPT = """
@@ -42,18 +41,10 @@ def http_request(server: Server, work: str) -> tuple[str, dict[str, str], bytes]
 
 
 def answer_of(server: Server, work: str) -> np.ndarray:
-    """Tries again while a server's workers are still starting."""
     address, headers, body = http_request(server, work)
-    for tries_left in range(200, -1, -1):
-        try:
-            with urllib.request.urlopen(urllib.request.Request(address, body, headers), timeout=90) as reply:
-                start = int(reply.headers.get("Inference-Header-Content-Length", 0))
-                return np.frombuffer(reply.read()[start:], OUTPUTS[work][0])
-        except OSError:
-            if not tries_left:
-                raise
-            time.sleep(0.3)
-    raise AssertionError
+    with urllib.request.urlopen(urllib.request.Request(address, body, headers), timeout=10) as reply:
+        start = int(reply.headers.get("Inference-Header-Content-Length", 0))
+        return np.frombuffer(reply.read()[start:], OUTPUTS[work][0])
 
 
 def over_http(server: Server, work: str, connections: int, scratch: pathlib.Path, seconds: int = SECONDS) -> Result:

@@ -36,11 +36,14 @@ class Server:
     def wait_until_ready(self, seconds: float = 180) -> None:
         address = f"http://127.0.0.1:{self.port}" + ("/metrics" if self.kind == "mosec" else "/v2/health/ready")
         limit = time.monotonic() + seconds
-        while self.process.poll() is None and time.monotonic() < limit:
+        while self.process.poll() is None and time.monotonic() < limit and "Traceback" not in self.log.read_text():
             with contextlib.suppress(OSError), urllib.request.urlopen(address, timeout=1):
-                return
+                # mosec listens before its workers have loaded.
+                if self.kind != "mosec" or self.log.read_text().count("worker ready") == int(self.setup.split()[0]):
+                    return
             time.sleep(0.1)
-        raise RuntimeError(f"{self.kind} did not start:\n{self.log.read_text()[-3000:]}")
+        lines = [line for line in self.log.read_text().splitlines() if not line.startswith(("|", "+"))]
+        raise RuntimeError("\n".join([f"{self.kind} did not start:", *lines[-25:]]))
 
     def host_mebibytes(self) -> int:
         """What its processes hold that is no file's, and the libraries once."""

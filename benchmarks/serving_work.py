@@ -48,21 +48,23 @@ def for_peer(work: str, most_rows: int) -> Batch:
     import torch
 
     torch.set_grad_enabled(False)
-    module, graphs = resnet(), {}
+    module, graphs, outputs = resnet(), {}, {}
     pinned = torch.from_numpy(request_of(work).repeat(most_rows, 0)).pin_memory()
     on_card, results = pinned.cuda(), torch.empty(most_rows, 1000).pin_memory()
     for rows in (size for size in GRAPH_SIZES if size <= most_rows):
         module(on_card[:rows])
         graphs[rows] = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graphs[rows]):
-            results[:rows].copy_(module(on_card[:rows]), non_blocking=True)
+            outputs[rows] = module(on_card[:rows])
     staged, answers = pinned.numpy(), results.numpy()
 
     def run(requests: Sequence[np.ndarray]) -> np.ndarray:
         count = len(requests)
         np.concatenate(requests, out=staged[:count])
         on_card[:count].copy_(pinned[:count], non_blocking=True)
-        graphs[min(size for size in graphs if size >= count)].replay()
+        rows = min(size for size in graphs if size >= count)
+        graphs[rows].replay()
+        results[:count].copy_(outputs[rows][:count], non_blocking=True)
         torch.cuda.current_stream().synchronize()
         return answers[:count].copy()
 
@@ -90,6 +92,7 @@ if __name__ == "__main__" or __name__ == "__mp_main__":
     class MosecWorker(mosec.Worker):
         def __init__(self) -> None:
             self.run = for_peer(WORK, ROWS)
+            print("worker ready", flush=True)
 
         def deserialize(self, data: bytes) -> np.ndarray:
             return np.frombuffer(data, INPUTS[WORK][0]).reshape(1, *INPUTS[WORK][1])

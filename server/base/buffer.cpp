@@ -76,7 +76,7 @@ void Buffer::reserve_towards(std::size_t total) {
 
 void Buffer::append(std::string_view bytes) {
   if (room().size() < bytes.size()) reserve(size() + std::max(bytes.size(), size() / 2));
-  std::ranges::copy(bytes, room().data());
+  bytes.copy(room().data(), bytes.size());
   filled(bytes.size());
 }
 

@@ -9,6 +9,10 @@ import socket
 import subprocess
 import tempfile
 
+import pytest
+
+pytest.importorskip("tritonclient")
+
 import grpc
 import numpy as np
 import tritonclient.grpc
