@@ -5,6 +5,9 @@ import subprocess
 
 import numpy as np
 import pytest
+
+pytest.importorskip("tritonclient")
+
 from tritonclient.utils import InferenceServerException
 
 import treadle

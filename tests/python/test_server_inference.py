@@ -13,6 +13,9 @@ import grpc
 import ml_dtypes
 import numpy as np
 import pytest
+
+pytest.importorskip("tritonclient")
+
 import tritonclient.grpc.aio
 import tritonclient.http.aio
 from tritonclient.grpc import service_pb2

@@ -5,6 +5,9 @@ import shutil
 
 import numpy as np
 import pytest
+
+pytest.importorskip("tritonclient")
+
 from tritonclient.utils import InferenceServerException
 
 from support import nets

@@ -7,6 +7,9 @@ import subprocess
 
 import grpc
 import pytest
+
+pytest.importorskip("tritonclient")
+
 from tritonclient.grpc import service_pb2
 from tritonclient.utils import InferenceServerException
 
