@@ -8,6 +8,8 @@ WHEEL_SOURCE ?= .
 # The roots of TensorRT SDKs, for `make check-sdks`.
 SDKS ?=
 
+# With these, ccache gives the wheel what `make build` compiled, although pip works in a copy of the sources.
+export CXX
 export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
