@@ -136,9 +136,10 @@ std::string as_text(const Report& report) {
   const Ceiling& ceiling = *report.ceiling;
   const char* lane = report.on_card ? "stream" : "thread";
   const double best = std::ranges::max(report.contenders.front().measurements, {}, &Measurement::rate).rate;
-  text +=
-      fmt::format("  ceiling   {}/s, with {} request(s) a batch on {} {}(s); Treadle reached {:.0f}%\n  overlap  ",
-                  rounded(ceiling.rate), rounded(ceiling.requests), ceiling.streams, lane, 100 * best / ceiling.rate);
+  text += fmt::format("  ceiling   {}/s, with {} request(s) a batch on {} {}(s)", rounded(ceiling.rate),
+                      rounded(ceiling.requests), ceiling.streams, lane);
+  if (!report.open) text += fmt::format("; Treadle reached {:.0f}%", 100 * best / ceiling.rate);
+  text += "\n  overlap  ";
   for (const auto& [streams, rate] : ceiling.unbatched)
     text += fmt::format(" {}/s on {}{}", rounded(rate), streams, streams == 1 ? fmt::format(" {},", lane) : ",");
   return text + " with no batching";

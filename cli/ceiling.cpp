@@ -32,6 +32,7 @@ std::vector<TrialBatch> batches_to_try(const runtime::ModelState& model, const s
         tactics.batching->size_for(model.facts().signature, row, tactics.merge ? std::max(rows, wanted) : rows));
   }
   std::vector<TrialBatch> batches;
+  batches.reserve(sizes.size());
   for (const std::array<std::span<const TensorView>, 1> parts{row}; const std::int64_t size : sizes)
     batches.push_back({runtime::stack(parts, axes, size), static_cast<double>(size) / static_cast<double>(rows)});
   return batches;
