@@ -278,7 +278,7 @@ void require_token(const Settings& settings, std::string_view authorization) {
   const std::string& token = settings.token;
   if (token.empty()) return;
   if (authorization.size() != scheme.size() + token.size() ||
-      ::strncasecmp(authorization.data(), scheme.data(), scheme.size()) != 0 ||
+      ::strncasecmp(std::data(authorization), std::data(scheme), scheme.size()) != 0 ||
       CRYPTO_memcmp(authorization.data() + scheme.size(), token.data(), token.size()) != 0) {
     refuse(Code::unauthenticated, "this server needs its token, as 'Authorization: Bearer TOKEN'");
   }

@@ -40,12 +40,16 @@ std::string_view data_of(RequestInput& input, Request& request, const SharedMemo
   return copy.view();
 }
 
+TensorView view_of(std::string_view data, DType dtype, Shape shape) {
+  return {std::data(data), dtype, std::move(shape)};
+}
+
 TensorView view_of_bytes(const RequestInput& input, std::string_view data) {
   const std::string_view element = bytes_for(input, 1) == 1 ? take_bytes_element(data) : "";
   if (bytes_for(input, 1) != 1 || !data.empty()) {
     refuse(Code::invalid, "input '{}' takes exactly one BYTES element in a request", input.name);
   }
-  return {element.data(), DType::uint8, {static_cast<std::int64_t>(element.size())}};
+  return view_of(element, DType::uint8, {static_cast<std::int64_t>(element.size())});
 }
 
 void check_input(const RequestInput& input, const Port& port, const std::string& model) {
@@ -95,7 +99,7 @@ TensorView control_for(const Control& control, Request& request) {
     }
     append_element(element, static_cast<T>(*id));
   });
-  return {element.view().data(), control.spec.dtype, control.spec.shape};
+  return view_of(element.view(), control.spec.dtype, control.spec.shape);
 }
 
 template <class T>
@@ -166,8 +170,9 @@ std::vector<TensorView> model_inputs(Request& request, const ServedModel& served
     if (port.spec.dtype == DType::boolean && data.find_first_not_of(std::string_view("\0\1", 2)) != data.npos) {
       refuse(Code::invalid, "input '{}' is BOOL, and has a byte that is not 0 or 1", input.name);
     }
-    views[port.position] = {data.data(), port.spec.dtype,
-                            port.reshape ? reshaped(input.shape, port.shape, *port.reshape) : std::move(input.shape)};
+    views[port.position] =
+        view_of(data, port.spec.dtype,
+                port.reshape ? reshaped(input.shape, port.shape, *port.reshape) : std::move(input.shape));
   }
   if (face.sequences) {
     for (const Control& control : face.sequences->controls) views[control.position] = control_for(control, request);

@@ -4,6 +4,7 @@ import gzip
 import signal
 import ssl
 import subprocess
+import threading
 
 import grpc
 import pytest
@@ -185,6 +186,40 @@ def test_slow_clients_are_dropped(server):
     halfway.sendall(b"GET /v2 HT")
     assert reply_on(halfway)[0] == 408
     assert (silent.recv(1), silent_grpc.recv(1)) == (b"", b"")
+
+
+def test_a_grpc_call_that_sends_nothing_is_ended(server):
+    def nothing():
+        ended.wait(PATIENCE)
+        yield from ()
+
+    ended = threading.Event()
+    call = server.channel().stream_unary("/inference.GRPCInferenceService/ModelInfer").future(nothing())
+    assert "did not arrive within" in call.details()
+    ended.set()
+
+
+def test_clients_that_take_no_replies_are_dropped(server):
+    message = message_of(1)
+    message.id = "x" * 60_000
+    given_up = threading.Event()
+
+    def endless():
+        try:
+            while True:
+                yield message
+        finally:
+            given_up.set()
+
+    unread = server.stub().ModelStreamInfer(endless())
+    connection = server.connect()
+    with pytest.raises(ConnectionError):
+        while True:
+            connection.sendall(post_of("gated", as_json(**number(1)) | {"id": message.id}))
+    assert given_up.wait(PATIENCE)
+    with pytest.raises(grpc.RpcError, match="CANCELLED"):
+        for _ in unread:
+            pass
 
 
 def test_what_is_not_the_ports_protocol_is_refused(server):
