@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import pathlib
 from collections.abc import Iterable, Iterator
 
@@ -25,7 +26,8 @@ class Transcriber:
         self.load(silero, encoder)
 
     def load(self, silero: pathlib.Path, encoder: pathlib.Path) -> None:
-        self.silero = treadle.load(silero, device="cpu", batch=False)  # Its rows are one recording's frames, in order.
+        # Silero's rows are one recording's frames, in order, and it is too small to gain from several cores a run.
+        self.silero = treadle.load(silero, device="cpu", batch=False, lanes=os.cpu_count())
         self.encoder = treadle.load(encoder, shapes={"audio": ((1, LENGTHS[0]), (1, LENGTHS[-1]))})
         self.encoder.warm_up(*((1, length) for length in LENGTHS))
 
