@@ -107,7 +107,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.output.exists():
         raise SystemExit(f"{options.output} exists already")
-    names = options.names.read_text("utf-8-sig").splitlines() if options.names else []
+    names = options.names.read_text("utf-8-sig", "replace").splitlines() if options.names else []
 
     source = cv2.VideoCapture(options.source)
     frames = read(source)
