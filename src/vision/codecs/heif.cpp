@@ -73,10 +73,11 @@ bool is_heif(std::string_view file) {
   return brands.find("ftyp") == 4 && (has("mif1") || has("heic") || has("heix") || has("avif"));
 }
 
+Header read_heif_header(std::string_view file) { return HeifReader(file).header(); }
+Tensor decode_heif(std::string_view file, pictures::Size size) { return HeifReader(file).decode(size); }
+
 }  // namespace
 
-constinit const Codec heif_codec{
-    "HEIC or AVIF", is_heif, [](std::string_view file) { return HeifReader(file).header(); },
-    [](std::string_view file, pictures::Size size) { return HeifReader(file).decode(size); }};
+constinit const Codec heif_codec{"HEIC or AVIF", is_heif, read_heif_header, decode_heif};
 
 }  // namespace treadle::vision

@@ -58,11 +58,13 @@ class PngReader {
   png_infop info_ = nullptr;
 };
 
+bool is_png(std::string_view file) { return file.starts_with("\x89PNG"); }
+Header read_png_header(std::string_view file) { return PngReader(file).read_header(); }
+Tensor decode_png(std::string_view file, pictures::Size /*size*/) { return PngReader(file).decode(); }
+
 }  // namespace
 
-constinit const Codec png_codec{"PNG", [](std::string_view file) { return file.starts_with("\x89PNG"); },
-                                [](std::string_view file) { return PngReader(file).read_header(); },
-                                [](std::string_view file, pictures::Size) { return PngReader(file).decode(); }};
+constinit const Codec png_codec{"PNG", is_png, read_png_header, decode_png};
 
 std::string encode_png(const Tensor& pixels) {
   png_image image{.version = PNG_IMAGE_VERSION,

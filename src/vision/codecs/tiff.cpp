@@ -89,12 +89,12 @@ bool is_tiff(std::string_view file) {
   return std::ranges::count(std::array{"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv}, file.substr(0, 4)) != 0;
 }
 
+Header read_tiff_header(std::string_view file) { return TiffReader(file, std::ssize(file)).header(); }
+
+Tensor decode_tiff(std::string_view file, pictures::Size size) { return TiffReader(file, std::ssize(file) + std::int64_t{8} * size.width * size.height).decode(size); }
+
 }  // namespace
 
-constinit const Codec tiff_codec{
-    "TIFF", is_tiff, [](std::string_view file) { return TiffReader(file, std::ssize(file)).header(); },
-    [](std::string_view file, pictures::Size size) {
-      return TiffReader(file, std::ssize(file) + std::int64_t{8} * size.width * size.height).decode(size);
-    }};
+constinit const Codec tiff_codec{"TIFF", is_tiff, read_tiff_header, decode_tiff};
 
 }  // namespace treadle::vision

@@ -9,8 +9,8 @@
 namespace treadle::vision {
 namespace {
 
-const Shape& shape_in(const Shape& shape) { return shape; }
-const Shape& shape_in(const TensorView& tensor) { return tensor.shape; }
+std::span<const std::int64_t> shape_in(const Shape& shape) { return shape; }
+std::span<const std::int64_t> shape_in(const TensorView& tensor) { return tensor.shape; }
 
 template <class Output>
 struct YoloOutputs {
