@@ -20,14 +20,8 @@ import treadle
 CORES = len(os.sched_getaffinity(0))
 SIZE = 640, 640
 IMAGE = 3, 640, 640
-plans.RECIPES["yunet"] = (
-    "models/yunet-n-dynamic.onnx",
-    {"input": ("float32", ((1, *IMAGE), (8, *IMAGE), (16, *IMAGE)))},
-    [],
-)
+plans.RECIPES["yunet"] = "models/yunet-n-dynamic.onnx", {"input": ("float32", 3 * ((1, *IMAGE),))}, []
 YUNET_OUTPUTS = [f"{kind}_{stride}" for kind in ("cls", "obj", "bbox", "kps") for stride in (8, 16, 32)]
-# The numbers of streams to try for the ceiling, by rows.
-STREAMS = {"scrfd": {1: (8, 16)}, "yunet": {1: (8, 16), 16: (2, 4)}}
 
 
 def jpegs() -> dict[str, bytes]:
@@ -71,10 +65,13 @@ def on_card(family: str) -> None:
             for threads in 1, 32, 64:
                 measure(f"{name}: Treadle, {threads}", threads * [detector], file)
             report(f"{name}: Treadle, map", map_rate(detector, file))
+            measure(
+                f"{name}: only decoding, 32", 32 * [functools.partial(treadle.pictures.decode, device="cuda")], file
+            )
 
     engine = by_hand.TensorRT(plans.plan(family))
     example = (np.zeros((1, *IMAGE), np.float32),)
-    by_hand.ceiling(engine, example, STREAMS[family])
+    by_hand.ceiling(engine, example, {1: (8, 16)})
     workers = [by_hand.GraphWorker(engine.context(), example) for _ in range(CORES)]
     engine.save_kernels()
     order = [engine.outputs.index(name) for name in (YUNET_OUTPUTS if family == "yunet" else sorted(engine.outputs))]
@@ -126,4 +123,4 @@ def on_cpu() -> None:
 
 
 if __name__ == "__main__":
-    run_parts({name: functools.partial(on_card, name) for name in STREAMS} | {"cpu": on_cpu}, sys.argv[1:])
+    run_parts({name: functools.partial(on_card, name) for name in ("scrfd", "yunet")} | {"cpu": on_cpu}, sys.argv[1:])

@@ -161,14 +161,17 @@ class DetectorService final : public runtime::Service {
     return TensorView{.dtype = recipe_.format.dtype, .shape = recipe_.input_shape()}.bytes();
   }
 
-  std::shared_ptr<Completion> start(const Order& order) {
+  std::shared_ptr<Completion> start(Order& order) {
     // The request may end, and the detector be closed, while this thread is still handing it over.
-    const runtime::Admission::Ticket visit = admission_->visit();
+    const runtime::Admission::Ticket visit =
+        order.ticket && !runtime::is_exiting() ? order.ticket.companion() : admission_->visit();
     const TensorView& picture = order.inputs.front();
     const std::size_t weight = weight_of(picture);
     Station& station = station_for(picture.place);
     auto request = std::make_unique<runtime::Request>();
-    request->ticket = admission_->enter(weight, order.options, order.deadline, [this] { drop(nullptr); });
+    request->ticket = order.ticket
+                          ? std::move(order.ticket)
+                          : admission_->enter(weight, order.options, order.deadline, [this] { drop(nullptr); });
     std::shared_ptr<Completion> completion = request->completion = std::make_shared<Completion>(counters_);
     request->output_specs = output_specs_;
     request->most_rows = 0;
@@ -199,8 +202,6 @@ class DetectorService final : public runtime::Service {
 void choose_shapes(const std::filesystem::path& path, const DetectorOptions& options, LoadOptions& load) {
   const runtime::Placement placement(load);
   if (placement.cards.empty() || (placement.automatic && !os::has_nvidia_card())) return;
-  // Pictures fill a card at far fewer rows than other inputs do, and each size takes time and memory to prepare.
-  if (load.max_batch == 0) load.max_batch = 16;
   if (!load.shapes.empty() || backend::ModelFile::read(path).format != backend::ModelFile::Format::onnx) return;
   const std::unique_ptr<backend::HostEngine> session = backend::ort::open_session(path);
   const Signature& signature = session->facts().signature;
@@ -210,7 +211,10 @@ void choose_shapes(const std::filesystem::path& path, const DetectorOptions& opt
   const auto shape = [&](std::int64_t rows) {
     return recipe.input_shape(input.shape[0] == -1 ? rows : input.shape[0]);
   };
-  load.shapes[input.name] = {shape(1), shape((load.max_batch + 1) / 2), shape(load.max_batch)};
+  // One row unless asked: pictures fill a card on lanes alone, and TensorRT-RTX ran YuNet 17 times slower given a
+  // range.
+  const std::int64_t most_rows = std::max<std::int64_t>(1, load.max_batch);
+  load.shapes[input.name] = {shape(1), shape((most_rows + 1) / 2), shape(most_rows)};
 }
 
 }  // namespace

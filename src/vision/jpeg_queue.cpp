@@ -63,7 +63,7 @@ class JpegQueue {
 
   void start_batches() {
     while (!idle_.empty() && waiting_.size() >= (running_ == 0 ? 1 : engines_)) {
-      const std::size_t count = waiting_.size() >= 2 * engines_ ? 2 * engines_ : std::min(waiting_.size(), engines_);
+      const std::size_t count = std::min(waiting_.size(), engines_);
       const auto end = waiting_.begin() + static_cast<std::ptrdiff_t>(count);
       const std::shared_ptr<Waiter> leader = waiting_.front();
       leader->followers.assign(waiting_.begin() + 1, end);

@@ -102,8 +102,21 @@ bool is_packed_rgb(const TensorView& pixels) {
 }
 
 Tensor packed_rgb(const TensorView& pixels) {
-  if (is_packed_rgb(pixels) && !pixels.place.on_card()) return Tensor::copy_of(pixels);
-  return without_axis(normalise(pixels, plain_pixels), 0);
+  if (pixels.place.on_card()) return without_axis(normalise(pixels, plain_pixels), 0);
+  if (is_packed_rgb(pixels)) return Tensor::copy_of(pixels);
+  const Pixels source = vision::pixels_of(pixels);
+  Tensor packed(DType::uint8, {source.height, source.width, 3});
+  auto* to = static_cast<std::uint8_t*>(packed.data());
+  for (int y = 0; y < source.height; ++y) {
+    const std::uint8_t* const row = source.data + y * source.row_stride;
+    for (int x = 0; x < source.width; ++x, to += 3) {
+      const std::uint8_t* const from = row + x * source.column_stride;
+      to[0] = from[0];
+      to[1] = from[source.channel_stride];
+      to[2] = from[2 * source.channel_stride];
+    }
+  }
+  return packed;
 }
 
 Tensor upright_rgb(const Tensor& stored, int orientation) {

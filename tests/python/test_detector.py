@@ -371,8 +371,8 @@ PHOTOGRAPHS = "astronaut.png", "camera.png", "cat.png", "coffee.png", "rocket.jp
 )
 def test_real_models_find_the_known_faces(device, family, name, counts):
     """The known counts come from Pillow's antialiased resize, and the reference's boxes from OpenCV's."""
-    smooth = treadle.Detector(sample(name), device=device, max_batch=2, antialias=True, **FEW)
-    with smooth, treadle.Detector(sample(name), device=device, max_batch=2, **FEW) as detector:
+    smooth = treadle.Detector(sample(name), device=device, antialias=True, **FEW)
+    with smooth, treadle.Detector(sample(name), device=device, **FEW) as detector:
         assert detector.family == family
         expected = reference(family, sample(name), detector.size)
         for photograph, count in zip(PHOTOGRAPHS, counts, strict=True):

@@ -91,7 +91,9 @@ bool is_tiff(std::string_view file) {
 
 Header read_tiff_header(std::string_view file) { return TiffReader(file, std::ssize(file)).header(); }
 
-Tensor decode_tiff(std::string_view file, pictures::Size size) { return TiffReader(file, std::ssize(file) + std::int64_t{8} * size.width * size.height).decode(size); }
+Tensor decode_tiff(std::string_view file, pictures::Size size) {
+  return TiffReader(file, std::ssize(file) + std::int64_t{8} * size.width * size.height).decode(size);
+}
 
 }  // namespace
 
