@@ -22,6 +22,7 @@ using Object = void*;
   CALL(CreateSessionOptions, 10, Status(Object*)) \
   CALL(SetSessionLogSeverityLevel, 22, Status(Object, int)) \
   CALL(SetSessionGraphOptimizationLevel, 23, Status(Object, int)) \
+  CALL(SetIntraOpNumThreads, 24, Status(Object, int)) \
   CALL(SessionGetInputCount, 30, Status(Object, std::size_t*)) \
   CALL(SessionGetOutputCount, 31, Status(Object, std::size_t*)) \
   CALL(SessionGetInputTypeInfo, 33, Status(Object, std::size_t, Object*)) \

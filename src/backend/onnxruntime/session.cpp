@@ -18,7 +18,7 @@ constexpr std::array<int, 15> type_codes{1, 10, 16, 11, 17, 19, 3, 5, 6, 7, 2, 4
 /// Safe from any thread: ONNX Runtime allows concurrent runs of one session.
 class Session final : public HostEngine {
  public:
-  explicit Session(const std::filesystem::path& path) : api_(Api::get()), session_(open(path)) {
+  Session(const std::filesystem::path& path, int threads) : api_(Api::get()), session_(open(path, threads)) {
     std::vector<std::vector<std::string>> input_axes;
     std::vector<std::vector<std::string>> output_axes;
     auto inputs =
@@ -73,12 +73,13 @@ class Session final : public HostEngine {
     std::vector<Object> all;
   };
 
-  [[nodiscard]] Owned open(const std::filesystem::path& path) const {
+  [[nodiscard]] Owned open(const std::filesystem::path& path, int threads) const {
     constexpr int log_nothing = 4;  // Errors come back as statuses.
     constexpr int optimise_fully = 99;
     const Owned options(api_.fetch<Object>(api_.CreateSessionOptions), api_.ReleaseSessionOptions);
     api_.check(api_.SetSessionLogSeverityLevel(options.get(), log_nothing));
     api_.check(api_.SetSessionGraphOptimizationLevel(options.get(), optimise_fully));
+    api_.check(api_.SetIntraOpNumThreads(options.get(), threads));
     try {
       return {api_.fetch<Object>(api_.CreateSession, api_.environment, path.c_str(), options.get()),
               api_.ReleaseSession};
@@ -147,6 +148,8 @@ class Session final : public HostEngine {
 
 }  // namespace
 
-std::unique_ptr<HostEngine> open_session(const std::filesystem::path& path) { return std::make_unique<Session>(path); }
+std::unique_ptr<HostEngine> open_session(const std::filesystem::path& path, int threads) {
+  return std::make_unique<Session>(path, threads);
+}
 
 }  // namespace treadle::backend::ort

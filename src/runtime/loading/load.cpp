@@ -44,7 +44,9 @@ Model load_plan(const std::string& name, const ModelFile& plan, const Placement&
 Model load_onnx(const std::string& name, const ModelFile& onnx, const Placement& placement,
                 const LoadOptions& options) {
   const auto on_cpu = [&](const std::string& note) {
-    return runtime::open_on_host(name, backend::ort::open_session(onnx.path), options, note);
+    // Lanes that were asked for share the cores out. Runs that each spread over all of them hold each other up.
+    const int threads = options.lanes > 1 ? std::max(1, os::cores() / options.lanes) : 0;
+    return runtime::open_on_host(name, backend::ort::open_session(onnx.path, threads), options, note);
   };
   if (placement.cards.empty()) return on_cpu("");
   std::shared_ptr<backend::trt::Library> library;
