@@ -89,6 +89,9 @@ def test_ray_serve_runs_two_replicas(tmp_path):
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:1",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_TMPDIR": short_path,
+            # Or each of its dozen processes would compile it afresh.
+            "PYTHONDONTWRITEBYTECODE": "",
+            "PYTHONPYCACHEPREFIX": str(tmp_path / "compiled"),
             "PYTHONPATH": os.pathsep.join([str(ROOT / "examples" / "ray_serve"), str(PACKAGES)]),
         }
         script = [sys.executable, "-c", TWO_REPLICAS, put(tmp_path / "net.onnx", scaling(3))]
