@@ -4,10 +4,46 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.hpp"
+#include "runtime/lifetime.hpp"
+#include "runtime/task_queue.hpp"
+#include "treadle/errors.hpp"
 #include "worker/client.hpp"
 #include "worker/host.hpp"
 
 namespace treadle::python {
+
+namespace {
+
+/// Keeps a treadle._served.ServedFile open for as long as its model is used. Const use is safe from any thread.
+struct Served {
+  Peer file;
+  std::shared_ptr<runtime::Service> model;
+};
+
+// Closing takes the GIL, and the last handle may go on a thread that requests depend on.
+void let_go(Served* served) {
+  if (runtime::ServingScope::is_active()) return runtime::chores().post([served] { let_go(served); });
+  const std::unique_ptr<Served> owned(served);
+  owned->model.reset();
+  try {
+    owned->file.call("close");
+  } catch (const Error&) {
+    return;  // Its modules stay imported, which harms no caller.
+  }
+}
+
+worker::Loaded load_file(const Peer& served_file, const std::filesystem::path& file,
+                         const std::filesystem::path& source, const std::string& name) {
+  return served_file.with([&](nb::handle make) {
+    const nb::object made = call_python(make, nb::make_tuple(file, source, name));
+    const std::shared_ptr<Served> served(
+        new Served{Peer(made), nb::cast<const Held<Model>&>(made.attr("model"))->state()}, let_go);
+    return worker::Loaded{Model({served, served->model.get()}),
+                          nb::cast<std::vector<std::filesystem::path>>(made.attr("files"))};
+  });
+}
+
+}  // namespace
 
 void bind_worker(nb::module_& module) {
   worker::set_while_loading([] {
@@ -18,17 +54,13 @@ void bind_worker(nb::module_& module) {
     worker::set_command(worker::python_command(std::move(interpreter), search_path));
   });
 
-  module.def("serve_as_worker", [](nb::object load_file) {
+  module.def("serve_as_worker", [](nb::object served_file) {
     PyOS_BeforeFork();
     os::Supervised supervised = os::supervise();
     PyOS_AfterFork_Child();
-    const auto loader = std::make_shared<Peer>(std::move(load_file));
+    const auto loader = std::make_shared<Peer>(std::move(served_file));
     const WithoutGil released;
-    worker::serve(std::move(supervised), [loader](const std::filesystem::path& file, const std::string& name) {
-      return loader->with([&](nb::handle load) {
-        return *nb::cast<const Held<Model>&>(call_python(load, nb::make_tuple(file, name)));
-      });
-    });
+    worker::serve(std::move(supervised), std::bind_front(load_file, std::cref(*loader)));
   });
 }
 

@@ -95,7 +95,13 @@ ModelFile ModelFile::parse(std::filesystem::path path, std::string bytes) {
 
 std::string ModelFile::fingerprint() const {
   std::string digests = digest(bytes);
-  if (format != Format::onnx) return digests;
+  for (const std::filesystem::path& weights : weight_files()) digests += digest(os::read_file(weights));
+  return digests;
+}
+
+std::vector<std::filesystem::path> ModelFile::weight_files() const {
+  std::vector<std::filesystem::path> files;
+  if (format != Format::onnx) return files;
   // The key of an external tensor's "location" entry, and the tag of its value, as protobuf encodes them.
   constexpr std::string_view marker = "\x0a\x08location\x12";
   std::set<std::string> locations;
@@ -109,9 +115,9 @@ std::string ModelFile::fingerprint() const {
   for (const std::string& location : locations) {
     std::error_code unreadable;
     const std::filesystem::path weights = path.parent_path() / location;
-    if (is_regular_file(weights, unreadable)) digests += digest(os::read_file(weights));
+    if (is_regular_file(weights, unreadable)) files.push_back(weights);
   }
-  return digests;
+  return files;
 }
 
 std::string metadata_prefix(std::string_view json) {

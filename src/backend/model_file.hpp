@@ -16,7 +16,9 @@ struct ModelFile {
   /// The same, for bytes already read.
   [[nodiscard]] static ModelFile parse(std::filesystem::path path, std::string bytes);
 
-  /// A digest of the content, with the files that hold an ONNX model's external weights.
+  /// The files that hold an ONNX model's external weights.
+  [[nodiscard]] std::vector<std::filesystem::path> weight_files() const;
+  /// A digest of the content, with those files'.
   [[nodiscard]] std::string fingerprint() const;
 
   std::filesystem::path path;

@@ -37,8 +37,14 @@ void close_private() {
 
 Descriptor::Descriptor(int number, const char* what) : number_(number), generation_(fork_generation()) {
   if (number < 0) throw_system_error(what);
+  if (number <= STDERR_FILENO) {
+    // The program has closed a standard stream, and may still print to it.
+    number_ = fcntl(number, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(number);
+    if (number_ < 0) throw_system_error(what);
+  }
   const std::scoped_lock lock(private_mutex);
-  private_numbers().push_back(number);
+  private_numbers().push_back(number_);
 }
 
 Descriptor& Descriptor::operator=(Descriptor&& other) noexcept {

@@ -1,5 +1,8 @@
 #include "os/files.hpp"
 
+#include <fmt/format.h>
+#include <sys/stat.h>
+
 #include <cerrno>
 #include <cstdlib>
 #include <fstream>
@@ -21,6 +24,13 @@ std::string read_file(const fs::path& path) {
     throw ModelError("cannot read the file: " + std::generic_category().message(errno));
   }
   return bytes;
+}
+
+std::string stamp_of(const std::filesystem::path& path) {
+  struct stat file {};
+  if (stat(path.c_str(), &file) != 0) return "";
+  return fmt::format("{} {} {} {}.{}", file.st_dev, file.st_ino, file.st_size, file.st_mtim.tv_sec,
+                     file.st_mtim.tv_nsec);
 }
 
 void replace_file(const fs::path& path, std::initializer_list<std::string_view> pieces) {

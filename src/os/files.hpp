@@ -12,6 +12,9 @@ namespace treadle::os {
 /// Throws ModelError with the system's reason.
 [[nodiscard]] std::string read_file(const std::filesystem::path& path);
 
+/// Changes when the file is written or replaced. Empty where there is no such file.
+[[nodiscard]] std::string stamp_of(const std::filesystem::path& path);
+
 /// Readers see the old file or the whole new one, never a part. Throws std::filesystem::filesystem_error.
 void replace_file(const std::filesystem::path& path, std::initializer_list<std::string_view> pieces);
 

@@ -100,6 +100,8 @@ Life watch(pid_t worker, const Descriptor& pulse) {
   }
   // It has seen the door close too, and has a moment to write its trace.
   if (pollfd ended{pulse.number(), POLLRDHUP}; !life.has_clients) poll(&ended, 1, 500);
+  // With whatever programs it has started.
+  kill(-worker, SIGKILL);
   kill(worker, SIGKILL);
   const int status = wait_for_exit(worker);
   if (life.ending.empty()) life.ending = describe_exit(status);
@@ -160,6 +162,7 @@ Supervised supervise() {
     if (worker == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
       if (getppid() != supervisor) _exit(1);
+      setpgid(0, 0);
       prctl(PR_SET_NAME, "treadle-worker");
       std::ignore = std::signal(SIGTERM, SIG_DFL);
       return {{door_number, ""}, {fcntl(theirs.number(), F_DUPFD_CLOEXEC, 0), "starting a worker"}, last_ending};

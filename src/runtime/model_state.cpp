@@ -228,6 +228,8 @@ ModelState::Started ModelState::start(Order& order, Replica& replica) {
     request->journey = std::make_shared<trace::Journey>(counters_->tracks, request->arrival);
     if (order.blocking) order.journey = request->journey;
   }
+  request->progress = order.progress;
+  if (request->progress) *request->progress = Progress::queued;
   request->memory.reserve(4);
   request->memory.push_back(replica.presence());
   try {

@@ -12,7 +12,6 @@ namespace treadle::runtime {
 namespace {
 
 bool is_quick_to_deliver(const Request& request) {
-  constexpr std::size_t quick_bytes = 32 << 10;
   const bool is_cut = request.delivery.padding != nullptr;
   if (request.delivery.card == nullptr) return true;  // On the host, this is a lane's thread and no dispatcher.
   if (request.delivery.as_staged && !is_cut) return true;

@@ -23,6 +23,12 @@ struct Loan {
   std::span<std::byte> room;
 };
 
+/// How far a worker has got with a request. Kept in its client's memory, where it outlives a crash.
+enum class Progress : std::uint8_t { untouched, handed_over, queued, running };
+
+/// Results up to this size are copied by whichever thread has them. Larger ones go to a helper.
+inline constexpr std::size_t quick_bytes = 32 << 10;
+
 /// What a caller asks for, in the caller's own memory. Lives on the caller's thread.
 struct Order {
   /// In the model's order, and of its types.
@@ -45,6 +51,7 @@ struct Order {
   Admission::Ticket ticket;
   /// Where set, the card reads the inputs where they are, and the results are not copied for the caller.
   Loan pinned;
+  std::shared_ptr<std::atomic<Progress>> progress;
   /// Where traced, a caller who waits shares the request's, so that it ends with the call.
   std::shared_ptr<trace::Journey> journey;
 };
@@ -66,7 +73,11 @@ struct Delivery {
 
 /// An order on its way through one replica. Owned by one thread at a time.
 struct Request final : schedule::Job {
-  bool begin() override { return completion->begin(); }
+  bool begin() override {
+    const bool begins = completion->begin();
+    if (begins && progress) *progress = Progress::running;
+    return begins;
+  }
   [[nodiscard]] bool is_abandoned() const override { return completion->is_claimed(); }
 
   /// First, so that it goes last: until then the model stays loaded.
@@ -79,6 +90,7 @@ struct Request final : schedule::Job {
   bool caller_delivers = false;
   std::vector<bool> keep;
   Loan pinned;
+  std::shared_ptr<std::atomic<Progress>> progress;
 
   /// Null where it runs alone, exactly as it is.
   const Batching* batching = nullptr;

@@ -5,6 +5,7 @@
 
 #include "core/numeric.hpp"
 #include "runtime/deadlines.hpp"
+#include "runtime/lifetime.hpp"
 #include "runtime/model_state.hpp"
 #include "runtime/state_wiring.hpp"
 #include "runtime/task_queue.hpp"
@@ -40,7 +41,8 @@ class SequenceState final : public Steps, public std::enable_shared_from_this<Se
                    .options = options,
                    .deadline = deadline_after(options.timeout),
                    .keep = wiring_.is_state};
-    step->order.ticket = model_->reserve(step->order);
+    // In a worker, it has a place in its client's queue, and waiting would hold up that client's other models.
+    step->order.ticket = owns_process() ? model_->admission().visit() : model_->reserve(step->order);
     const std::shared_ptr<Completion> completion = step->completion;
     if (!begin_or_queue(step)) {
       expire_at(step->order.deadline, completion);

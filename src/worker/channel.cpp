@@ -49,8 +49,7 @@ void Channel::flush() {
 }
 
 void Channel::send_file(std::uint64_t name, const os::Descriptor& file) {
-  // Without the file the other side cannot go on, so start afresh.
-  if (!os::send_packet(socket_, std::to_string(name), {file.number()})) end();
+  os::send_packet(socket_, std::to_string(name), {file.number()});
 }
 
 os::Descriptor Channel::take_file(std::uint64_t name) {

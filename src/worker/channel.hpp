@@ -27,7 +27,7 @@ class Channel {
 
   /// Never waits, whatever the other process is doing.
   void send(const Message& message);
-  /// Arrives before any message sent after it.
+  /// Arrives before any message sent after it, or, if either side is short of descriptors, not at all.
   void send_file(std::uint64_t name, const os::Descriptor& file);
   /// Empty if none such was sent.
   [[nodiscard]] os::Descriptor take_file(std::uint64_t name);

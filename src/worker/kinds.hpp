@@ -5,15 +5,22 @@
 #include <string>
 
 #include "treadle/model.hpp"
+#include "worker/recipe.hpp"
 
 namespace treadle::worker {
 
-/// Runs a Python file, and gives the model that it has under a name.
-using PythonLoader = std::function<Model(const std::filesystem::path& file, const std::string& name)>;
+/// A model, and the files that it was made from beside the one that was named. A plain value.
+struct Loaded {
+  Model model;
+  std::vector<std::filesystem::path> sources;
+};
 
-/// Loads what a client asked for, inside the worker. `python` is empty where the worker is not Python's.
-/// Safe from any thread.
-[[nodiscard]] Model load_kind(const std::string& kind, const std::string& settings, const std::filesystem::path& path,
-                              const LoadOptions& options, const PythonLoader& python);
+/// Runs a Python file, whose text is read from `source`, for the model that it has under a name.
+using PythonLoader = std::function<Loaded(const std::filesystem::path& file, const std::filesystem::path& source,
+                                          const std::string& name)>;
+
+/// Loads what a client asked for, inside the worker, reading the recipe's file from `source`. `python` is empty where
+/// the worker is not Python's. Safe from any thread.
+[[nodiscard]] Loaded load_kind(const Recipe& recipe, const std::filesystem::path& source, const PythonLoader& python);
 
 }  // namespace treadle::worker

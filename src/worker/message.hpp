@@ -14,7 +14,8 @@
 namespace treadle::worker {
 
 enum class Kind : std::uint8_t {
-  // Calls, each with a block: its inputs, and then room for its results. Each ends with `done` or `released`.
+  // Calls, each with a block: its inputs, room for its results, and its progress.
+  // Each ends with `done` or `released`.
   open,
   example,
   run,
@@ -35,6 +36,8 @@ enum class Kind : std::uint8_t {
   trying,
   /// The results need a block of `bytes`.
   wants_room,
+  /// The slab that a call cites did not arrive.
+  wants_slab,
   done,
   failed,
   /// Nothing will touch the block again. Follows `failed`, as the card may not have finished with it then.
@@ -50,7 +53,7 @@ struct Extent {
 
 struct Header {
   Kind kind = Kind::hello;
-  /// Not 0 for a call that was waiting when a worker ended.
+  /// Not 0 for a call that may have ended a worker.
   std::uint8_t suspect = 0;
   /// The class of a failure.
   std::uint16_t error = 0;
@@ -78,6 +81,9 @@ struct Message {
   std::vector<TensorView> tensors;
   std::string text;
 };
+
+/// The end of a call's block, which holds a `runtime::Progress`.
+inline constexpr std::size_t progress_bytes = 256;
 
 /// Points `tensors` into the start of `block`, and returns the rest of it.
 std::span<std::byte> place_in(std::span<std::byte> block, std::span<TensorView> tensors);

@@ -1,7 +1,5 @@
 #include "worker/recipe.hpp"
 
-#include <fmt/format.h>
-
 #include <cstring>
 
 #include "treadle/errors.hpp"
@@ -13,20 +11,20 @@ namespace {
 void fields(auto& io, TensorSpec& it) { io(it.name, it.dtype, it.shape); }
 void fields(auto& io, ShapeRange& it) { io(it.min, it.opt, it.max); }
 void fields(auto& io, Profile& it) { io(it.shapes, it.values); }
-void fields(auto& io, Report& it) { io(it.stats, it.description, it.process); }
+void fields(auto& io, Report& it) { io(it.stats, it.description); }
 
 void fields(auto& io, Opened& it) {
   Signature& signature = it.facts.signature;
   io(signature.inputs, signature.outputs, signature.profiles, signature.axis_names, signature.any_rank,
-     it.facts.backend, it.facts.metadata, it.split_axes, it.is_on_card, it.wants_example);
+     it.facts.backend, it.facts.metadata, it.split_axes, it.is_on_card, it.process, it.sources, it.wants_example);
 }
 
 void fields(auto& io, Recipe& it) {
   LoadOptions& options = it.options;
-  io(it.path, it.stamp, it.spare_path, it.kind, it.settings, it.makes_example, it.environment, options.devices,
-     options.pad, options.memory_limit, options.max_queue, options.hang_timeout, options.shapes, options.precision,
-     options.verify, options.cache, options.plugins, options.allow_host_code, options.batch, options.graphs,
-     options.lanes, options.max_batch);
+  io(it.path, it.stamp, it.spare_path, it.kind, it.settings, it.makes_example, it.environment, it.sources,
+     options.devices, options.pad, options.memory_limit, options.max_queue, options.hang_timeout, options.shapes,
+     options.precision, options.verify, options.cache, options.plugins, options.allow_host_code, options.batch,
+     options.graphs, options.lanes, options.max_batch);
 }
 
 /// Writes values, or reads them back over themselves. One thread at a time.
@@ -155,12 +153,6 @@ std::string state_to_text(const std::map<std::string, std::string>& state) {
 
 std::map<std::string, std::string> state_from_text(std::string_view text) {
   return restored<std::map<std::string, std::string>>({{view(text, {std::ssize(text)})}});
-}
-
-std::string stamp_of(const std::filesystem::path& path) {
-  std::error_code missing;
-  const auto written = std::filesystem::last_write_time(path, missing).time_since_epoch().count();
-  return missing ? "" : fmt::format("{} {}", written, std::filesystem::file_size(path, missing));
 }
 
 }  // namespace treadle::worker

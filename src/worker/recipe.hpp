@@ -11,6 +11,9 @@
 
 namespace treadle::worker {
 
+/// What each of some files was, by path: see `os::stamp_of`.
+using Stamps = std::map<std::string, std::string>;
+
 /// A plain value.
 struct Recipe {
   /// Absolute.
@@ -27,6 +30,8 @@ struct Recipe {
   bool makes_example = false;
   /// Variables that are read at each load, as the client had them then.
   std::map<std::string, std::string> environment;
+  /// The other files that the first load read.
+  std::optional<Stamps> sources;
 };
 
 /// The answer to `open`. A plain value.
@@ -34,6 +39,8 @@ struct Opened {
   backend::Facts facts;
   std::vector<int> split_axes;
   bool is_on_card = false;
+  int process = 0;
+  Stamps sources;
   /// If so, only the inputs are known, and the load goes on once the client has sent `example`.
   bool wants_example = false;
 };
@@ -42,7 +49,6 @@ struct Opened {
 struct Report {
   Stats stats;
   std::string description;
-  int process = 0;
 };
 
 [[nodiscard]] std::vector<Tensor> pack(const Recipe& recipe);
@@ -57,8 +63,5 @@ struct Report {
 /// A sequence's state inputs and their sources, for a message's text.
 [[nodiscard]] std::string state_to_text(const std::map<std::string, std::string>& state);
 [[nodiscard]] std::map<std::string, std::string> state_from_text(std::string_view text);
-
-/// Changes when the file does. Empty where there is no such file.
-[[nodiscard]] std::string stamp_of(const std::filesystem::path& path);
 
 }  // namespace treadle::worker

@@ -203,12 +203,17 @@ def test_forked_children_share_the_worker_and_one_that_is_killed_harms_no_other(
             assert model.healthy and worker_of(model) == worker
             at_once(4, lambda seed: [net.check_call(model, seed) for _ in range(50)])
 
+        def come_and_go():
+            backend.load(net).close()
+            serve()
+            model.close()
+
         def die_midway():
             [model.submit(net.request()) for _ in range(200)]
             os.kill(os.getpid(), signal.SIGKILL)
 
         worker = worker_of(model)
-        children = [fork(body) for body in (serve, die_midway, serve, lambda: (serve(), model.close()))]
+        children = [fork(body) for body in (serve, die_midway, serve, come_and_go)]
         print(*(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children))
         assert model.stats()["rows"] >= 600
         serve()
@@ -271,6 +276,8 @@ def test_python_files_and_isolation_refuse_what_they_cannot_do(served, tmp_path)
         served("1 / 0")
     with pytest.raises(treadle.InvalidInput, match="only a file"):
         treadle.from_function(abs, inputs={"x": ("int8", [1])}, outputs={"y": ("int8", [1])}, isolated=True)
+    with pytest.raises(treadle.InvalidInput, match="options in the file"):
+        served(HAZARD, pad={"x": 0})
     with pytest.raises(treadle.InvalidInput, match="hang_timeout"):
         served(HAZARD, hang_timeout=0)
 
@@ -298,3 +305,106 @@ def test_tensorrts_bindings_may_be_imported_on_one_of_our_threads(served):
     model = served(source)
     assert [model([x])[0][0] for x in range(3)] == [3, 4, 5]
     assert model.stats()["restarts"] == 0
+
+
+def scaling_by(factor):
+    return f"""
+import treadle
+specs, factor = {{"x": ("float32", (-1,))}}, {factor}
+model = treadle.from_function(lambda x: x * factor, inputs=specs, outputs=specs)
+"""
+
+
+def load_file(path, **options):
+    return treadle.load(path, isolated=True, allow_host_code=True, **options)
+
+
+def test_two_files_never_get_each_others_modules(tmp_path):
+    for folder, factor in ("a", 2), ("b", 100):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "net.py").write_text(scaling_by(factor))
+        (tmp_path / folder / "main.py").write_text("from net import model")
+    (tmp_path / "keeper.py").write_text(scaling_by(1))
+    with load_file(tmp_path / "keeper.py"):
+        with load_file(tmp_path / "a/main.py") as first:
+            load_file(tmp_path / "a/main.py").close()
+            with pytest.raises(treadle.ModelError, match="each have a module called 'net'"):
+                load_file(tmp_path / "b/main.py")
+            assert first([1])[0] == 2
+        with load_file(tmp_path / "b/main.py") as second:
+            assert second([1])[0] == 100
+
+
+def test_a_closed_files_weights_are_freed(served, tmp_path):
+    keeper, freed = served(HAZARD), tmp_path / "freed"
+    source = f"""
+    class Weights:
+        def __del__(self, open=open):
+            open({str(freed)!r}, "w").close()
+    weights = Weights()
+    """
+    served(HAZARD + source).close()
+    wait_until(freed.exists)
+    assert keeper.stats()["restarts"] == 0
+
+
+def test_a_model_does_not_come_back_with_other_weights(served, tmp_path):
+    onnx = pytest.importorskip("onnx")
+    graph = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["" : 19]> g (float[1] x) => (float[1] y) { y = Mul(x, w) }'
+    )
+    graph.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([2]), "w"))
+    onnx.save(graph, tmp_path / "g.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    from_python = served(
+        scaling_by(f"__import__('numpy').frombuffer(open({str(tmp_path / 'weights')!r}, 'rb').read(), 'f')")
+    )
+    with treadle.load(tmp_path / "g.onnx", isolated=True) as from_onnx:
+        assert from_onnx([1])[0] == from_python([1])[0] == 2
+        (tmp_path / "weights").write_bytes(np.float32([100]).tobytes())
+        kill_worker(from_onnx)
+        for model in from_onnx, from_python:
+            with pytest.raises(treadle.Error, match="weights has changed"):
+                model([1])
+
+
+def test_a_model_that_is_slow_to_come_back_holds_up_no_other(served, tmp_path):
+    hold = tmp_path / "hold"
+    slow, quick = served(HAZARD + f"\n    while os.path.exists({str(hold)!r}): time.sleep(0.01)"), served(HAZARD)
+    hold.touch()
+    poison = quick.submit([[-1, 0]])
+    wait_until(lambda: quick.stats()["restarts"])
+    assert quick([[1, 2]])[0].tolist() == [[2, 4]]
+    assert not slow.healthy
+    hold.unlink()
+    assert isinstance(poison.exception(), treadle.DeviceLost)
+
+
+def test_requests_that_had_not_started_share_batches_after_a_restart(served):
+    model = served(HAZARD.replace("return x + x", "return time.sleep(0.002) or x + x"))
+    worker = worker_of(model)
+    os.kill(worker, signal.SIGSTOP)
+    futures = [model.submit([[i, 0]]) for i in range(500)]
+    os.kill(worker, signal.SIGKILL)
+    assert [future.result()[0][0, 0] for future in futures] == list(range(0, 1000, 2))
+    assert model.stats()["batches"] < 250
+
+
+def test_a_request_that_hangs_one_lane_ends_while_the_other_is_busy(served):
+    model = served(HAZARD.replace("outputs=specs", "outputs=specs, lanes=2, batch=False"), hang_timeout=0.5)
+    error = among_innocents(lambda index: model([[index, 0]]), lambda: model.submit([[-2, 0]]).exception())
+    assert "hang_timeout" in str(error)
+
+
+@pytest.mark.backends("isolated-cpu")
+def test_printing_to_closed_streams_reaches_neither_messages_nor_tensors(backend, tmp_path):
+    (tmp_path / "noisy.py").write_text(
+        "import contextlib, os\nwith contextlib.suppress(OSError): os.write(2, b'a warning')" + scaling_by(3)
+    )
+    script = f"""
+        for stream in range(3):
+            os.close(stream)
+        model = treadle.load({str(tmp_path / "noisy.py")!r}, isolated=True, allow_host_code=True)
+        assert model([1])[0] == 3 and not any(os.path.exists(f"/proc/self/fd/{{n}}") for n in range(3))
+        os._exit(8)
+    """
+    check_script(script, backend=backend, status=8)

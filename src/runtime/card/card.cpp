@@ -159,10 +159,8 @@ std::exception_ptr Card::check_health() noexcept {
       if (model.second() > 0) running.push_back(model.first);
     }
     fault_ = std::make_exception_ptr(DeviceLost(fmt::format(
-        "cuda:{} is lost to this process: {}, while running {}. Only a new process can use the card again: restart "
-        "this one",
-        device_->ordinal(), error.what(),
-        running.empty() ? "no model of Treadle's" : fmt::to_string(fmt::join(running, ", ")))));
+        "cuda:{} is lost to this process: {}, while running {}{}", device_->ordinal(), error.what(),
+        running.empty() ? "no model of Treadle's" : fmt::to_string(fmt::join(running, ", ")), lost_card_remedy)));
     lost_ = true;
   }
   dispatcher_.notify();

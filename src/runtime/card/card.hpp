@@ -14,6 +14,10 @@
 
 namespace treadle::runtime {
 
+/// How the error of a lost card ends.
+inline constexpr std::string_view lost_card_remedy =
+    ". Only a new process can use the card again: restart this one, or load models with `isolated`";
+
 /// A copy that the card may still be doing. Its memory is not reused until it has ended, whoever lets go of it.
 /// One thread at a time.
 struct Transfer {

@@ -21,6 +21,13 @@ void Arena::share_through(std::shared_ptr<Channel> channel) {
   for (const auto& [start, slab] : slabs_) channel_->send_file(slab.name, slab.memory->file());
 }
 
+void Arena::share_again(std::uint64_t name) {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [start, slab] : slabs_) {
+    if (slab.name == name && channel_) channel_->send_file(name, slab.memory->file());
+  }
+}
+
 device::Handle Arena::add_slab(std::size_t bytes) {
   constexpr std::size_t page = 64 << 10;
   auto memory = std::make_unique<os::SharedMemory>((bytes + page - 1) / page * page);

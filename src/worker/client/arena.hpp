@@ -27,6 +27,7 @@ class Arena {
   [[nodiscard]] Block allocate(std::size_t bytes);
   /// Sends every slab down `channel`, and each later one; or, given none, stops.
   void share_through(std::shared_ptr<Channel> channel);
+  void share_again(std::uint64_t name);
   void trim() { pool_.trim(); }
   [[nodiscard]] std::size_t bytes() const { return pool_.reserved(); }
 

@@ -13,6 +13,7 @@ namespace {
 
 // No locks, as another thread may hold one at a fork.
 std::array<std::atomic<const os::Door*>, most_cards + 1> doors{};
+std::array<std::atomic<int>, most_cards + 1> open_models{};
 std::atomic<const std::vector<std::string>*> chosen_command{nullptr};
 
 std::vector<std::string> command() {
@@ -42,11 +43,15 @@ std::vector<std::string> python_command(std::string interpreter, const std::vect
 void pass_to_worker(int card, const os::Descriptor& socket, const os::Descriptor& memory) {
   auto& door = doors.at(card + 1);
   if (door != nullptr && door.load()->pass(socket, memory)) return;
-  close_door(card);
+  delete door.exchange(nullptr);
   door = new os::Door(command());
   if (!door.load()->pass(socket, memory)) throw ModelError("the worker's supervisor ended as it started");
 }
 
-void close_door(int card) { delete doors.at(card + 1).exchange(nullptr); }
+void count_model(int card, int change) { open_models.at(card + 1) += change; }
+
+void close_door(int card) {
+  if (open_models.at(card + 1) == 0) delete doors.at(card + 1).exchange(nullptr);
+}
 
 }  // namespace treadle::worker

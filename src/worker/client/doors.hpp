@@ -11,7 +11,9 @@ inline constexpr int most_cards = 64;
 
 /// Hands a channel's far end to the card's worker, first starting a supervisor if there is none. Throws ModelError.
 void pass_to_worker(int card, const os::Descriptor& socket, const os::Descriptor& memory);
-/// The worker ends once no other process holds the door either.
+/// Counts the open models on the card, those inherited and not yet used included. Safe from any thread.
+void count_model(int card, int change);
+/// Unless it has open models. The worker ends once no other process holds the door either.
 void close_door(int card);
 
 }  // namespace treadle::worker

@@ -13,6 +13,7 @@
 #include "treadle/errors.hpp"
 #include "worker/client.hpp"
 #include "worker/client/crossing.hpp"
+#include "worker/client/doors.hpp"
 
 namespace treadle::worker {
 namespace {
@@ -60,7 +61,7 @@ Recipe recipe_for(const std::filesystem::path& path, LoadOptions options, std::s
   for (auto& plugin : options.plugins) {
     if (exists(plugin)) plugin = absolute(plugin);
   }
-  return {absolute(path), stamp_of(path),        "", std::move(kind), std::move(settings), std::move(options),
+  return {absolute(path), os::stamp_of(path),    "", std::move(kind), std::move(settings), std::move(options),
           makes_example,  std::move(environment)};
 }
 
@@ -72,6 +73,9 @@ Model load_isolated(const std::filesystem::path& path, const LoadOptions& option
                     std::string settings) {
   return runtime::guarded_load(path.string(), [&] {
     std::vector<int> cards = runtime::Placement(options).cards;
+    for (const int card : cards) {
+      if (card >= most_cards) throw ModelError(fmt::format("there is no cuda:{}", card));
+    }
     if (cards.empty()) cards.push_back(Place::host);
     const auto model = std::static_pointer_cast<IsolatedModel>(runtime::manage(std::make_unique<IsolatedModel>(
         path, recipe_for(path, options, std::move(kind), std::move(settings)), std::move(cards))));
@@ -88,12 +92,14 @@ IsolatedModel::IsolatedModel(const std::filesystem::path& path, Recipe recipe, s
       token_(std::uint64_t{std::random_device()()} << 32 | std::random_device()()),
       recipe_(std::move(recipe)) {
   file_.share_with_forks();
+  for (const int card : cards_) count_model(card, 1);
 }
 
 void IsolatedModel::load(LoadOptions options, void (*while_waiting)()) {
   for (const auto& remote : here().remotes) opened_ = remote->load(options, while_waiting);
   if (recipe_.makes_example) recipe_.options.example = options.example;
   recipe_.makes_example = false;
+  recipe_.sources = opened_.sources;
   output_specs_ = std::make_shared<const std::vector<TensorSpec>>(facts().signature.outputs);
 }
 
@@ -162,11 +168,10 @@ std::shared_ptr<Completion> IsolatedModel::send(Remote& remote, Order& order, Me
   const auto awaited = std::make_shared<Awaited>(Awaited{std::move(order.ticket), completion, std::move(outputs), place,
                                                          order.blocking, remote.presence(), std::move(owner)});
   call.answer = [awaited, &remote, bytes](std::vector<Tensor> results, const std::exception_ptr& error) {
-    constexpr std::size_t quick_bytes = 32 << 10;
     std::size_t result_bytes = 0;
     for (const Tensor& result : results) result_bytes += aligned(result.bytes());
     if (!error) remote.note_results(bytes, result_bytes);
-    if (error || awaited->caller_copies || (result_bytes <= quick_bytes && !awaited->place.on_card()))
+    if (error || awaited->caller_copies || (result_bytes <= runtime::quick_bytes && !awaited->place.on_card()))
       return awaited->end(std::move(results), error);
     runtime::helpers().post(
         [awaited, results = std::move(results)]() mutable { awaited->end(std::move(results), nullptr); });
@@ -213,7 +218,9 @@ std::string IsolatedModel::describe() const {
   std::string text = name() + (healthy() ? "" : admission().is_closed() ? " (closed)" : " (its worker is not ready)");
   for (const auto& remote : here().remotes) {
     const Report report = remote->report();
-    text += fmt::format("\n  worker    process {}, replaced {} times", report.process, report.stats.restarts);
+    const int process = remote->process();
+    text += fmt::format("\n  worker    {}, replaced {} times",
+                        process != 0 ? fmt::format("process {}", process) : "none", report.stats.restarts);
     text += report.description.substr(std::min(report.description.size(), report.description.find('\n')));
   }
   return text;
@@ -239,7 +246,8 @@ void IsolatedModel::drop(const std::exception_ptr& reason) {
 }
 
 void IsolatedModel::release() {
-  is_closed_ = true;
+  if (is_closed_.exchange(true)) return;
+  for (const int card : cards_) count_model(card, -1);
   for (const auto& remote : here().remotes) remote->close();
 }
 

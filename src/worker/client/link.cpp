@@ -21,6 +21,10 @@ struct Links {
   std::map<int, Link> by_card;
 };
 
+std::atomic<runtime::Progress>& progress_of(const Call& call) {
+  return *reinterpret_cast<std::atomic<runtime::Progress>*>(call.block.bytes().last(progress_bytes).data());
+}
+
 bool is_load(const Call& call) {
   return call.message.header.kind == Kind::open || call.message.header.kind == Kind::example;
 }
@@ -28,14 +32,15 @@ bool is_load(const Call& call) {
 }  // namespace
 
 Call make_call(Arena& arena, Header header, std::span<const TensorView> inputs, std::size_t room) {
-  Call call{{header, {inputs.begin(), inputs.end()}}, arena.allocate(block_size(inputs) + aligned(room))};
+  Call call{{header, {inputs.begin(), inputs.end()}},
+            arena.allocate(block_size(inputs) + aligned(room) + progress_bytes)};
+  progress_of(call) = runtime::Progress::untouched;
   call.message.header.block = call.block.extent;
   place_in(call.block.bytes(), call.message.tensors);
   return call;
 }
 
 Link& Link::to(int card) {
-  if (card >= most_cards) throw ModelError(fmt::format("there is no cuda:{}", card));
   auto& links = os::per_process<Links>();
   const std::scoped_lock lock(links.mutex);
   return links.by_card.try_emplace(card, card).first->second;
@@ -53,13 +58,14 @@ void Link::leave(std::uint64_t model, const std::exception_ptr& reason) {
   drop(model, reason);
   const std::scoped_lock lock(mutex_);
   tenants_.erase(model);
-  disconnect_if_idle();
+  if (tenants_.empty()) disconnect();
 }
 
-// Not while a call is out, as the worker may still write to its block.
-void Link::disconnect_if_idle() {
-  if (!tenants_.empty() || (channel_ && !(calls_.empty() && buried_.empty()))) return;
-  if (channel_) std::exchange(channel_, nullptr)->end();
+void Link::disconnect() {
+  const std::shared_ptr<Channel> channel = std::exchange(channel_, nullptr);
+  if (channel && calls_.empty()) channel->end();
+  if (channel && !calls_.empty()) orphans_[channel.get()].swap(calls_);
+  calls_.clear();
   arena_.share_through(nullptr);
   close_door(card_);
   runtime::chores().post([this] { arena_.trim(); });
@@ -138,12 +144,13 @@ void Link::connect() {
 void Link::reconnect(const std::shared_ptr<Channel>& ended) {
   constexpr int most_silent_workers = 5;
   std::unique_lock lock(mutex_);
+  if (orphans_.erase(ended.get()) != 0) arena_.trim();
   if (channel_ != ended || runtime::is_exiting()) return;
   const bool had_worker = is_greeted_;
   if (had_worker) {
     for (const auto& [model, tenant] : tenants_) tenant->lose_worker();
+    for (auto& [number, call] : calls_) note_ending(call);
   }
-  for (auto& [number, call] : calls_) call.message.header.suspect |= static_cast<int>(had_worker);
   silent_workers_ = had_worker ? 0 : silent_workers_ + 1;
   try {
     if (silent_workers_ >= most_silent_workers) throw ModelError("the worker ends as soon as it starts");
@@ -159,18 +166,29 @@ void Link::reconnect(const std::shared_ptr<Channel>& ended) {
   }
 }
 
+// A request that is to blame takes two workers with it, so a load is suspected only at the third. Any call is
+// suspected in the end, in case it does its harm before it starts.
+void Link::note_ending(Sent& call) {
+  const runtime::Progress progress = progress_of(call).exchange(runtime::Progress::untouched);
+  const bool had_started = progress == runtime::Progress::handed_over || progress == runtime::Progress::running;
+  if (++call.endings >= (is_load(call) ? 3 : 6) || had_started) call.message.header.suspect = 1;
+}
+
 void Link::resend() {
-  std::set<std::uint64_t> loading;
+  std::map<std::uint64_t, std::pair<int, std::uint8_t>> loading;
   std::set<std::uint64_t> to_blame;
   for (const auto& [number, call] : calls_) {
-    if (is_load(call) && call.answer) (call.is_on_trial ? to_blame : loading).insert(call.message.header.model);
+    if (!is_load(call) || !call.answer) continue;
+    loading[call.message.header.model] = {call.endings, call.message.header.suspect};
+    if (call.is_on_trial) to_blame.insert(call.message.header.model);
   }
   auto caught = std::exchange(calls_, {});
   for (const auto& [model, tenant] : tenants_) {
     if (to_blame.contains(model) || (tenant->is_broken() && !loading.contains(model))) continue;
     Call opening = tenant->opening();
-    opening.message.header.suspect = static_cast<std::uint8_t>(loading.contains(model));
-    send_locked(std::move(opening));
+    const auto [endings, suspect] = loading[model];
+    opening.message.header.suspect = suspect;
+    calls_.at(send_locked(std::move(opening))).endings = endings;
   }
   for (auto& [number, call] : caught) {
     const bool has_no_model = to_blame.contains(call.message.header.model);
@@ -191,6 +209,7 @@ void Link::handle(const Channel* from, Message message) {
   std::unique_lock lock(mutex_);
   if (from != channel_.get()) return;
   if (header.kind == Kind::hello) return greet(lock, message.text);
+  if (header.kind == Kind::wants_slab) return arena_.share_again(header.block.slab);
   if (header.kind == Kind::progress || header.kind == Kind::warning) {
     const auto found = tenants_.find(header.model);
     const std::shared_ptr<Tenant> tenant = found != tenants_.end() ? found->second : nullptr;
@@ -220,9 +239,7 @@ void Link::handle(const Channel* from, Message message) {
     if (header.kind == Kind::wants_room) channel_->send({{.kind = Kind::cancel, .call = header.call}});
   }
   const auto answer = std::exchange(call.answer, nullptr);
-  const auto ended =
-      header.kind >= Kind::done && header.kind != Kind::failed ? calls_.extract(found) : decltype(calls_)::node_type();
-  disconnect_if_idle();
+  if (header.kind == Kind::done || header.kind == Kind::released) calls_.erase(found);
   lock.unlock();
   if (answer) answer(std::move(results), error);
 }
@@ -230,7 +247,6 @@ void Link::handle(const Channel* from, Message message) {
 void Link::greet(std::unique_lock<os::BriefMutex>& lock, const std::string& last_ending) {
   is_greeted_ = true;
   const std::vector<Sent> buried = std::exchange(buried_, {});
-  disconnect_if_idle();
   lock.unlock();
   for (const Sent& call : buried) {
     if (!call.answer) continue;

@@ -69,13 +69,16 @@ class Link {
     Block spill;
     bool is_abandoned = false;
     bool is_on_trial = false;
+    /// The workers that have ended while it waited.
+    int endings = 0;
   };
 
   std::uint64_t send_locked(Call call);
   void connect();
   void reconnect(const std::shared_ptr<Channel>& ended);
   void resend();
-  void disconnect_if_idle();
+  void disconnect();
+  static void note_ending(Sent& call);
   void handle(const Channel* from, Message message);
   void greet(std::unique_lock<os::BriefMutex>& lock, const std::string& last_ending);
   void give_room(Sent& call, std::size_t bytes);
@@ -94,6 +97,8 @@ class Link {
   std::uint64_t calls_made_ = 0;
   /// Calls that end with a worker. They wait for the next one, which knows why, and shows that the last has gone.
   std::vector<Sent> buried_;
+  /// Calls that were still out when the last model left. Their worker may write to them until their channel ends.
+  std::map<const Channel*, std::map<std::uint64_t, Sent>> orphans_;
 };
 
 }  // namespace treadle::worker

@@ -209,6 +209,8 @@ void Remote::settle(const std::vector<Tensor>& results, const std::exception_ptr
     if (error) std::rethrow_exception(error);
     opened_ = unpack_opened(views_of(results));
     if (opened_->wants_example) return;
+    if (!recipe_.sources) recipe_.sources = opened_->sources;
+    process_ = opened_->process;
     failure_ = nullptr;
     failures_ = 0;
     state_ = State::ready;

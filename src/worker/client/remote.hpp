@@ -28,6 +28,8 @@ class Remote final : public Link::Tenant, public std::enable_shared_from_this<Re
   [[nodiscard]] bool is_ready();
   /// What the worker last said, if it says nothing within a second.
   [[nodiscard]] Report report();
+  /// The worker's, or 0 while the model is in none.
+  [[nodiscard]] int process() const noexcept { return state_ == State::ready ? process_.load() : 0; }
   void warm_up(const std::vector<Shape>& shapes, void (*while_waiting)());
   void close();
 
@@ -59,6 +61,7 @@ class Remote final : public Link::Tenant, public std::enable_shared_from_this<Re
   std::shared_ptr<void> presence_ = std::make_shared<char>();
   /// By the number of bits in the inputs' size.
   std::array<std::atomic<std::size_t>, 65> rooms_{};
+  std::atomic<int> process_{0};
   std::atomic<State> state_{State::unopened};
 
   std::mutex opening_mutex_;

@@ -16,9 +16,15 @@ namespace {
 
 // A model that came back as another would give wrong answers.
 std::filesystem::path unchanged_file(const Recipe& recipe) {
-  if (stamp_of(recipe.path) == recipe.stamp) return recipe.path;
-  if (stamp_of(recipe.spare_path) == recipe.stamp) return recipe.spare_path;
-  throw ModelError(fmt::format("{} has changed since it was loaded; load it again", recipe.path.string()));
+  const auto changed = [](const std::string& file) {
+    return ModelError(fmt::format("{} has changed since it was loaded; load the model again", file));
+  };
+  for (const auto& [file, stamp] : recipe.sources.value_or(Stamps())) {
+    if (const std::string now = os::stamp_of(file); !now.empty() && now != stamp) throw changed(file);
+  }
+  if (os::stamp_of(recipe.path) == recipe.stamp) return recipe.path;
+  if (os::stamp_of(recipe.spare_path) == recipe.stamp) return recipe.spare_path;
+  throw changed(recipe.path);
 }
 
 // A function that uses CUDA for itself reports a fault as an error of its own, and would go on failing for ever.
@@ -34,11 +40,6 @@ std::exception_ptr fault_on(int card) noexcept {
 
 }  // namespace
 
-// Sequences that its clients have not ended would otherwise keep it open.
-Hosted::~Hosted() {
-  if (model_) model_->close();
-}
-
 void Hosted::load(Worker& worker, Recipe recipe, const std::function<void(Opened)>& ask_for_example) noexcept {
   os::override_environment(&recipe.environment);
   try {
@@ -50,7 +51,9 @@ void Hosted::load(Worker& worker, Recipe recipe, const std::function<void(Opened
       };
     }
     if (const runtime::Placement placement(recipe.options); !placement.cards.empty()) card_ = placement.cards.front();
-    model_ = load_kind(recipe.kind, recipe.settings, unchanged_file(recipe), recipe.options, worker.python());
+    Loaded loaded = load_kind(recipe, unchanged_file(recipe), worker.python());
+    for (const std::filesystem::path& file : loaded.sources) sources_[file] = os::stamp_of(file);
+    model_ = std::move(loaded.model);
     hang_timeout_ = recipe.options.hang_timeout;
   } catch (...) {
     failure_ = runtime::current_error();
@@ -71,7 +74,7 @@ const Model& Hosted::model() const {
 
 Opened Hosted::opened() const {
   const runtime::Service& service = *model().state();
-  return {service.facts(), service.split_axes(), service.card() != nullptr};
+  return {service.facts(), service.split_axes(), service.card() != nullptr, os::process_number(), sources_};
 }
 
 std::shared_ptr<runtime::Completion> Hosted::warm_up(std::vector<Shape> shapes) {

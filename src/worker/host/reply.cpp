@@ -15,7 +15,12 @@ Reply::~Reply() {
 }
 
 void Reply::borrow(std::shared_ptr<Slab> slab, const Extent& extent, std::vector<TensorView> inputs) {
-  const std::span<std::byte> block = slab->bytes_at(extent);
+  std::span<std::byte> block = slab->bytes_at(extent);
+  if (progress_ == nullptr) {
+    if (block.size() < progress_bytes) throw InvalidInput("a call's block is too small");
+    progress_ = reinterpret_cast<std::atomic<runtime::Progress>*>(block.last(progress_bytes).data());
+    block = block.first(block.size() - progress_bytes);
+  }
   room_ = place_in(block, inputs);
   start_ = block.data();
   inputs_ = std::move(inputs);
@@ -29,8 +34,7 @@ void Reply::tell(Kind kind, std::string_view text) const {
 void Reply::fail(const std::exception_ptr& error) const { channel_->send(failure_of(header_.call, error)); }
 
 bool Reply::is_quick(const std::vector<Tensor>& results) const {
-  constexpr std::size_t quick_bytes = 32 << 10;
-  return are_in_place(results) || total_bytes(views_of(results)) <= quick_bytes;
+  return are_in_place(results) || total_bytes(views_of(results)) <= runtime::quick_bytes;
 }
 
 bool Reply::take(std::vector<Tensor> results) {

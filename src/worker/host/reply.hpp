@@ -4,7 +4,7 @@
 #include <memory>
 #include <mutex>
 
-#include "runtime/completion.hpp"
+#include "runtime/request.hpp"
 #include "worker/host/slabs.hpp"
 
 namespace treadle::worker {
@@ -26,6 +26,7 @@ class Reply {
   [[nodiscard]] Slab& slab() const noexcept { return *slabs_.front(); }
   [[nodiscard]] std::byte* start() const noexcept { return start_; }
   [[nodiscard]] std::span<std::byte> room() const noexcept { return room_; }
+  [[nodiscard]] std::atomic<runtime::Progress>& progress() const noexcept { return *progress_; }
 
   void tell(Kind kind, std::string_view text = {}) const;
   void fail(const std::exception_ptr& error) const;
@@ -45,6 +46,7 @@ class Reply {
   std::vector<TensorView> inputs_;
   std::byte* start_ = nullptr;
   std::span<std::byte> room_;
+  std::atomic<runtime::Progress>* progress_ = nullptr;
   std::vector<Tensor> results_;
   bool is_done_ = false;
 };

@@ -1,5 +1,7 @@
 #include "worker/host/session.hpp"
 
+#include <fmt/format.h>
+
 #include "runtime/lifetime.hpp"
 #include "runtime/service.hpp"
 #include "runtime/task_queue.hpp"
@@ -8,7 +10,10 @@
 namespace treadle::worker {
 namespace {
 
-// The client keeps a suspect's deadline. Here, the suspect must be seen to end before anything else starts.
+using Role = Quarantine::Role;
+using runtime::Progress;
+
+// A suspect must be seen to end before anything else starts, however late that is.
 Time deadline_of(const Header& header) { return header.suspect != 0 ? never : Time(Duration(header.deadline)); }
 
 std::vector<Tensor> copies_of(std::span<const TensorView> views) {
@@ -23,6 +28,7 @@ void Session::serve(os::Descriptor socket, const os::Descriptor& memory) {
   channel_ =
       std::make_shared<Channel>(Channel::Side::worker, std::move(socket), std::make_unique<os::SharedMemory>(memory),
                                 [this](Message message) { handle(std::move(message)); });
+  worker_.watch_over(weak_from_this());
   channel_->send({.header = {.kind = Kind::hello}, .text = worker_.supervised().last_ending});
   // A lone caller is back within this, if its model is quick enough for a wake-up to matter.
   channel_->serve(std::chrono::milliseconds(3));
@@ -38,6 +44,18 @@ void Session::serve(os::Descriptor socket, const os::Descriptor& memory) {
   for (const auto& [token, hosted] : std::exchange(models_, {})) hosted->give_example(std::nullopt);
 }
 
+std::string Session::check_for_hang(Duration interval) {
+  const std::scoped_lock lock(mutex_);
+  for (auto& [number, open] : open_) {
+    if (!open.completion || open.call->progress() != Progress::running) continue;
+    if (const Duration patience = open.hosted->hang_timeout(); (open.running += interval) > patience) {
+      return fmt::format("{} ran one request for {:g} s, its hang_timeout", open.hosted->model().state()->name(),
+                         to_seconds(patience));
+    }
+  }
+  return "";
+}
+
 void Session::handle(Message message) {
   const Header& header = message.header;
   if (header.kind == Kind::forget_slab) return slabs_.forget(header.block.slab, *channel_);
@@ -51,8 +69,9 @@ void Session::handle(Message message) {
     return;
   }
   const bool is_new = header.kind != Kind::more_room;
-  const Call call = is_new ? std::make_shared<Reply>(channel_, header) : take_open(header.call).wanting_room;
-  if (!call) return;
+  const Open open = is_new ? Open{std::make_shared<Reply>(channel_, header)} : take_open(header.call);
+  if (!is_new && !open.wants_room) return;
+  const Call& call = open.call;
   attempt(call, [&] {
     call->borrow(slabs_.get(header.block.slab, *channel_), header.block, std::move(message.tensors));
     is_new ? begin(call, std::move(message.text)) : call->send();
@@ -65,23 +84,32 @@ void Session::begin(const Call& call, std::string text) {
   const auto found = models_.find(header.model);
   if (found == models_.end() && header.kind == Kind::close) return answer(call, {});
   if (found == models_.end()) throw DeviceLost("the model could not be loaded into a new worker");
-  const auto self = shared_from_this();
-  switch (header.kind) {
-    case Kind::example:
-      found->second->give_example(copies_of(call->inputs()));
-      return answer_once_loaded(call, found->second);
-    case Kind::close:
-      found->second->give_example(std::nullopt);
-      // Closing waits for the card, and the answer says that the memory is free.
-      return runtime::chores().post([self, call, closed = std::move(models_.extract(found).mapped())]() mutable {
-        closed.reset();
-        self->attempt(call, [&] { self->answer(call, {}); });
-      });
-    default:
-      found->second->loaded().run([self, call, hosted = found->second, text = std::move(text)] {
-        self->attempt(call, [&] { self->start(call, hosted, text); });
-      });
+  if (header.kind == Kind::close) return close(call, std::move(models_.extract(found).mapped()));
+  const Shared& hosted = found->second;
+  if (header.kind == Kind::example) {
+    hosted->give_example(copies_of(call->inputs()));
+    return answer_once_loaded(call, hosted);
   }
+  if (header.kind == Kind::run) {
+    const std::scoped_lock lock(mutex_);
+    open_.try_emplace(header.call, Open{call, hosted});
+  }
+  hosted->loaded().run([self = shared_from_this(), call, hosted, text = std::move(text)] {
+    self->attempt(call, [&] { self->queue(call, hosted, text); });
+  });
+}
+
+void Session::close(const Call& call, Shared hosted) {
+  hosted->give_example(std::nullopt);
+  // Closing waits for the card, and the answer says that the memory is free.
+  runtime::chores().post([self = shared_from_this(), call, hosted = std::move(hosted)]() mutable {
+    {
+      const std::scoped_lock lock(self->mutex_);
+      std::erase_if(self->streams_, [&](const auto& stream) { return stream.second.model == call->header().model; });
+    }
+    hosted.reset();
+    self->attempt(call, [&] { self->answer(call, {}); });
+  });
 }
 
 void Session::open(const Call& call) {
@@ -89,13 +117,23 @@ void Session::open(const Call& call) {
   const auto [hosted, is_new] = worker_.share(call->header().model);
   models_[call->header().model] = hosted;
   if (!is_new) return answer_once_loaded(call, hosted);
-  worker_.quarantine().enter(call->header().suspect != 0, [self = shared_from_this(), call, hosted = hosted, recipe] {
-    runtime::chores().post([=] { self->load(call, hosted, recipe); });
-  });
+  const bool is_suspect = call->header().suspect != 0;
+  Quarantine& quarantine = worker_.quarantine();
+  quarantine.enter(is_suspect ? Role::suspect : Role::free,
+                   [=, &quarantine, self = shared_from_this(), hosted = hosted] {
+                     if (is_suspect) call->tell(Kind::trying);
+                     quarantine.count_load(1);
+                     // A load may take minutes, so other work goes on beside it unless it is the suspect.
+                     if (!is_suspect) quarantine.leave();
+                     runtime::chores().post([=, &quarantine] {
+                       self->load(call, hosted, recipe);
+                       quarantine.count_load(-1);
+                       if (is_suspect) quarantine.leave();
+                     });
+                   });
 }
 
 void Session::load(const Call& call, const Shared& hosted, Recipe recipe) {
-  if (call->header().suspect != 0) call->tell(Kind::trying);
   bool is_answered = false;
   const auto relay = [channel = channel_, model = call->header().model](Kind kind) {
     return [=](std::string_view text) {
@@ -108,10 +146,8 @@ void Session::load(const Call& call, const Shared& hosted, Recipe recipe) {
     is_answered = true;
     answer(call, pack(so_far));
   });
-  // Answered before a suspect leaves, so that it is not blamed for what comes next.
   if (!is_answered) attempt(call, [&] { answer(call, pack(hosted->opened())); });
   hosted->loaded().open();
-  worker_.quarantine().leave();
 }
 
 void Session::answer_once_loaded(const Call& call, const Shared& hosted) {
@@ -120,39 +156,46 @@ void Session::answer_once_loaded(const Call& call, const Shared& hosted) {
   });
 }
 
-void Session::start(const Call& call, const Shared& hosted, const std::string& text) {
+void Session::queue(const Call& call, const Shared& hosted, const std::string& text) {
   const Model& model = hosted->model();
   const Header& header = call->header();
   if (header.kind == Kind::report) {
     return runtime::chores().post([self = shared_from_this(), call, model] {
-      self->attempt(call, [&] {
-        self->answer(call, pack(Report{model.stats(), model.describe(), os::process_number()}));
-      });
+      self->attempt(call, [&] { self->answer(call, pack(Report{model.stats(), model.describe()})); });
     });
   }
-  worker_.quarantine().enter(header.suspect != 0, [self = shared_from_this(), call, hosted, text] {
-    if (call->header().suspect != 0) call->tell(Kind::trying);
-    std::shared_ptr<runtime::Completion> completion;
-    try {
-      if (self->has_ended_) throw Cancelled("the client has gone");
-      runtime::Service& service = *hosted->model().state();
-      const Kind kind = call->header().kind;
-      completion = kind == Kind::step      ? self->step(call, service, text)
-                   : kind == Kind::warm_up ? hosted->warm_up(unpack_shapes(call->inputs()))
-                                           : self->submit(call, service);
-      const std::scoped_lock lock(self->mutex_);
-      if (kind == Kind::run) self->open_[call->header().call].completion = completion;
-    } catch (...) {
-      completion = std::make_shared<runtime::Completion>();
-      completion->fail(runtime::current_error());
-    }
-    if (!completion) {
-      call->fail(
-          std::make_exception_ptr(DeviceLost("the sequence's state was lost with a worker; reset the sequence")));
-      return self->worker_.quarantine().leave();
-    }
-    completion->on_end([self, call, hosted, ended = completion.get()] { self->end(call, hosted, *ended); });
-  });
+  const Role role = header.suspect != 0 ? Role::suspect : header.kind == Kind::step ? Role::ordered : Role::free;
+  worker_.quarantine().enter(role,
+                             [self = shared_from_this(), call, hosted, text] { self->start(call, hosted, text); });
+}
+
+void Session::start(const Call& call, const Shared& hosted, const std::string& text) {
+  const Header& header = call->header();
+  std::shared_ptr<runtime::Completion> completion;
+  try {
+    std::unique_lock lock(mutex_);
+    if (has_ended_ || (header.kind == Kind::run && !open_.contains(header.call)))
+      throw Cancelled("the request was cancelled");
+    lock.unlock();
+    if (header.suspect != 0) call->tell(Kind::trying);
+    call->progress() = Progress::handed_over;
+    runtime::Service& service = *hosted->model().state();
+    completion = header.kind == Kind::step      ? step(call, service, text)
+                 : header.kind == Kind::warm_up ? hosted->warm_up(unpack_shapes(call->inputs()))
+                                                : submit(call, service);
+    lock.lock();
+    if (const auto open = open_.find(header.call); open != open_.end() && open->second.call == call)
+      open->second.completion = completion;
+  } catch (...) {
+    completion = std::make_shared<runtime::Completion>();
+    completion->fail(runtime::current_error());
+  }
+  if (!completion) {
+    call->fail(std::make_exception_ptr(DeviceLost("the sequence's state was lost with a worker; reset the sequence")));
+    return worker_.quarantine().leave();
+  }
+  completion->on_end(
+      [self = shared_from_this(), call, hosted, ended = completion.get()] { self->end(call, hosted, *ended); });
 }
 
 std::shared_ptr<runtime::Completion> Session::submit(const Call& call, runtime::Service& model) {
@@ -161,6 +204,7 @@ std::shared_ptr<runtime::Completion> Session::submit(const Call& call, runtime::
   // It has a place in its client's queue, and waiting for another would hold up that client's other models.
   order.ticket = model.admission().visit();
   if (model.card() != nullptr && call->slab().pin(*model.card())) order.pinned = {{call, call->start()}, call->room()};
+  order.progress = {call, &call->progress()};
   return model.submit(std::move(order));
 }
 
@@ -174,13 +218,13 @@ std::shared_ptr<runtime::Completion> Session::step(const Call& call, runtime::Se
     return nullptr;
   }
   if (!stream.steps) stream.steps = model.sequence(state_from_text(sources));
+  stream.model = header.model;
   stream.next_step = header.step + 1;
   const std::shared_ptr<runtime::Steps> steps = stream.steps;
   lock.unlock();
   if (header.step == 0) steps->reset();
   CallOptions options{.priority = header.priority};
-  // Only here is it known whether a late step has changed the state, so even a suspect's deadline is kept here.
-  if (const Time deadline{Duration(header.deadline)}; deadline != never)
+  if (const Time deadline = deadline_of(header); deadline != never)
     options.timeout = std::max(deadline, Time()) - Clock::now();
   return steps->submit(call->inputs(), options);
 }
@@ -205,15 +249,16 @@ void Session::end(const Call& call, const Shared& hosted, runtime::Completion& c
 void Session::answer(const Call& call, std::vector<Tensor> results) {
   if (!call->take(std::move(results))) {
     const std::scoped_lock lock(mutex_);
-    if (!has_ended_) open_[call->header().call].wanting_room = call;
+    if (!has_ended_) open_[call->header().call] = {.call = call, .wants_room = true};
   }
   call->send();
 }
 
-void Session::attempt(const Call& call, const std::function<void()>& body) const noexcept {
+void Session::attempt(const Call& call, const std::function<void()>& body) noexcept {
   try {
     body();
   } catch (...) {
+    std::ignore = take_open(call->header().call);
     call->fail(runtime::current_error());
   }
 }

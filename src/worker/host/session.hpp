@@ -18,6 +18,8 @@ class Session : public std::enable_shared_from_this<Session> {
 
   /// Until the client has gone.
   void serve(os::Descriptor socket, const os::Descriptor& memory);
+  /// Why one of its requests counts as hung, or empty. For one thread, which calls it every `interval`.
+  [[nodiscard]] std::string check_for_hang(Duration interval);
 
  private:
   using Call = std::shared_ptr<Reply>;
@@ -25,10 +27,15 @@ class Session : public std::enable_shared_from_this<Session> {
 
   /// A call that the client may yet cancel or give room to.
   struct Open {
+    Call call;
+    Shared hosted;
+    /// Set once it has been handed to the model.
     std::shared_ptr<runtime::Completion> completion;
-    Call wanting_room;
+    Duration running{};
+    bool wants_room = false;
   };
   struct Stream {
+    std::uint64_t model = 0;
     std::shared_ptr<runtime::Steps> steps;
     std::uint64_t next_step = 0;
   };
@@ -38,6 +45,8 @@ class Session : public std::enable_shared_from_this<Session> {
   void open(const Call& call);
   void load(const Call& call, const Shared& hosted, Recipe recipe);
   void answer_once_loaded(const Call& call, const Shared& hosted);
+  void close(const Call& call, Shared hosted);
+  void queue(const Call& call, const Shared& hosted, const std::string& text);
   void start(const Call& call, const Shared& hosted, const std::string& text);
   [[nodiscard]] std::shared_ptr<runtime::Completion> submit(const Call& call, runtime::Service& model);
   /// Null where the steps before it ran in another worker.
@@ -46,7 +55,7 @@ class Session : public std::enable_shared_from_this<Session> {
   void end(const Call& call, const Shared& hosted, runtime::Completion& completion);
   void answer(const Call& call, std::vector<Tensor> results);
   /// Runs `body`, and fails the call with what it throws.
-  void attempt(const Call& call, const std::function<void()>& body) const noexcept;
+  void attempt(const Call& call, const std::function<void()>& body) noexcept;
   [[nodiscard]] Open take_open(std::uint64_t call);
 
   Worker& worker_;

@@ -22,7 +22,10 @@ bool Slab::pin(runtime::Card& card) {
 const std::shared_ptr<Slab>& Slabs::get(std::uint64_t name, Channel& channel) {
   if (const auto known = slabs_.find(name); known != slabs_.end()) return known->second;
   const os::Descriptor file = channel.take_file(name);
-  if (!file) throw InvalidInput("a message cites a slab that did not reach the worker");
+  if (!file) {
+    channel.send({{.kind = Kind::wants_slab, .block = {.slab = name}}});
+    throw OutOfMemory("the request's memory did not reach the worker, which may be short of file descriptors", 0);
+  }
   // Unpinning waits for the whole card, and the last owner may be the dispatcher.
   const auto free_later = [](Slab* slab) { runtime::chores().post([slab] { delete slab; }); };
   return slabs_[name] = {new Slab(file), free_later};

@@ -33,7 +33,7 @@ class Slab {
 /// One client's slabs. Only for the thread that serves its channel.
 class Slabs {
  public:
-  /// Throws InvalidInput if the client sent none such.
+  /// Throws OutOfMemory, and asks for it again, if it has not arrived.
   [[nodiscard]] const std::shared_ptr<Slab>& get(std::uint64_t name, Channel& channel);
   void forget(std::uint64_t name, Channel& channel);
 

@@ -1,9 +1,12 @@
 #include "worker/host/worker.hpp"
 
+#include <algorithm>
 #include <thread>
 
+#include "runtime/card/card.hpp"
 #include "runtime/lifetime.hpp"
 #include "treadle/errors.hpp"
+#include "worker/host/session.hpp"
 
 namespace treadle::worker {
 std::pair<std::shared_ptr<Hosted>, bool> Worker::share(std::uint64_t token) {
@@ -22,13 +25,18 @@ void Worker::forget(const Hosted& failed) {
                 [&](const auto& entry) { return !entry.second.owner_before(it) && !it.owner_before(entry.second); });
 }
 
+void Worker::watch_over(std::weak_ptr<Session> session) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(sessions_, [](const auto& one) { return one.expired(); });
+  sessions_.push_back(std::move(session));
+}
+
 void Worker::end_if_lost(const std::exception_ptr& error) const noexcept {
   try {
     std::rethrow_exception(error);
   } catch (const DeviceLost& lost) {
-    // The sentence after it is a remedy, which the supervisor is about to apply.
     const std::string_view reason = lost.what();
-    supervised_.give_up(reason.substr(0, reason.rfind(". ")));
+    supervised_.give_up(reason.substr(0, reason.find(runtime::lost_card_remedy)));
   } catch (...) {
     return;
   }
@@ -42,12 +50,16 @@ void Worker::watch() {
     std::this_thread::sleep_for(os::Supervised::beat_interval);
     std::unique_lock lock(mutex_);
     const auto models = models_;
+    const auto sessions = sessions_;
     lock.unlock();
-    for (const auto& [token, weak] : models) {
-      const std::shared_ptr<Hosted> hosted = weak.lock();
-      const std::string hang = hosted ? hosted->check_for_hang(os::Supervised::beat_interval) : "";
+    const auto check = [&](const auto& weak) {
+      const auto watched = weak.lock();
+      const std::string hang = watched ? watched->check_for_hang(os::Supervised::beat_interval) : "";
       if (!hang.empty()) supervised_.give_up(hang);
-    }
+    };
+    for (const auto& [token, hosted] : models) check(hosted);
+    std::ranges::for_each(sessions, check);
+    quarantine_.look_again();
   }
 }
 

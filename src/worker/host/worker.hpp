@@ -11,6 +11,8 @@
 
 namespace treadle::worker {
 
+class Session;
+
 /// What a worker's sessions share. Safe from any thread; never destroyed.
 class Worker {
  public:
@@ -25,6 +27,9 @@ class Worker {
   [[nodiscard]] std::pair<std::shared_ptr<Hosted>, bool> share(std::uint64_t token);
   /// So that the next to ask for it tries again.
   void forget(const Hosted& failed);
+
+  /// Has the watchdog look at its calls for as long as it lives.
+  void watch_over(std::weak_ptr<Session> session);
 
   /// Ends this process if `error` says that its card is lost.
   void end_if_lost(const std::exception_ptr& error) const noexcept;
@@ -42,6 +47,7 @@ class Worker {
   std::atomic<bool> is_useful_{false};
   std::mutex mutex_;
   std::map<std::uint64_t, std::weak_ptr<Hosted>> models_;
+  std::vector<std::weak_ptr<Session>> sessions_;
 };
 
 }  // namespace treadle::worker

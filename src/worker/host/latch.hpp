@@ -11,7 +11,7 @@ namespace treadle::worker {
 
 /// Holds tasks back until it is opened, and never lets a later one overtake them, as a sequence's steps must stay in
 /// order. Tasks must not throw. Safe from any thread.
-class Turnstile {
+class Latch {
  public:
   template <class Task>
   void run(Task task) {
