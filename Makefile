@@ -19,7 +19,7 @@ LIBRARY_PACKAGES := g++ cmake ninja-build libfmt-dev nlohmann-json3-dev libxxhas
   libjpeg-dev libpng-dev libwebp-dev libtiff-dev libstb-dev
 BUILD_PACKAGES := $(LIBRARY_PACKAGES) libcli11-dev libzip-dev libev-dev libnghttp2-dev libprotobuf-dev \
   protobuf-compiler libprotozero-dev libsimdjson-dev libboost1.81-dev libssl-dev zlib1g-dev
-TEST_PACKAGES := $(BUILD_PACKAGES) ccache libgtest-dev libgmock-dev libheif1 chromium curl openssl
+TEST_PACKAGES := $(BUILD_PACKAGES) ccache libgtest-dev libgmock-dev libheif1 chromium curl iproute2 openssl
 INSTALL_PACKAGES := PYTHON=$(PYTHON) bash .ci/install-packages
 CTEST := ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir
 PYTEST := PYTHONPATH=build/dev/python $(BIN)/python -m pytest -q
