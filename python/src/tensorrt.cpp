@@ -6,6 +6,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "backend/tensorrt/api.hpp"
 #include "bindings.hpp"
 #include "treadle/errors.hpp"
@@ -61,6 +63,11 @@ class BoundContext final : public trt::Context {
   void set_device_memory(void* address, std::size_t bytes) override {
     peer_.call("set_device_memory", number(address), bytes);
   }
+  void set_aux_streams(std::vector<void*> streams) override {
+    std::vector<std::uintptr_t> numbers(streams.size());
+    std::ranges::transform(streams, numbers.begin(), number);
+    peer_.call("set_aux_streams", numbers);
+  }
   void enqueue(void* stream) override { peer_.call("enqueue", number(stream)); }
 
  private:
@@ -86,6 +93,7 @@ class BoundEngine final : public trt::Engine {
   ShapeRange profile_values(const std::string& name, int profile, std::size_t /*count*/) override {
     return std::make_from_tuple<ShapeRange>(peer_.call<Range>("profile_values", name, profile));
   }
+  int aux_stream_count() override { return peer_.call<int>("aux_stream_count"); }
   std::size_t device_memory_size(int profile) override {
     return peer_.call<std::size_t>("device_memory_size", profile);
   }

@@ -117,7 +117,8 @@ def _refuse_shared_names(folder: pathlib.Path) -> None:
 def _files_read() -> Iterator[list[str]]:
     """The files that Python opens for reading on this thread, apart from the system's and installed packages'."""
     _listen_for_opens()
-    _reading.files = opened = set()
+    opened: set[str] = set()
+    _reading.files = opened
     files: list[str] = []
     try:
         yield files

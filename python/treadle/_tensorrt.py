@@ -188,6 +188,9 @@ class Engine:
     def device_memory_size(self, profile: int) -> int:
         return int(self._engine.get_device_memory_size_for_profile_v2(profile))
 
+    def aux_stream_count(self) -> int:
+        return int(self._engine.num_aux_streams)
+
     def create_context(self, specialised: bool) -> "Context":
         how = self._configs.get(specialised, self._trt.ExecutionContextAllocationStrategy.USER_MANAGED)
         return Context(self._trt, _check(self._engine.create_execution_context(how), "creating a context"))
@@ -247,6 +250,9 @@ class Context:
 
     def set_device_memory(self, address: int, size: int) -> None:
         self._context.set_device_memory(address, size)
+
+    def set_aux_streams(self, streams: list[int]) -> None:
+        self._context.set_aux_streams(streams)
 
     def enqueue(self, stream: int) -> None:
         _check(self._context.execute_async_v3(stream), "running the engine")

@@ -98,5 +98,12 @@ TEST(Graphs, UrgentWorkRunsOnAnUrgentStreamAndOtherWorkDoesNot) {
   }
 }
 
+TEST(AuxiliaryStreams, AreOursForEveryRun) {
+  const Plan plan("series aux=2");
+  const Model model = plan.load({.example = {ramp({1, 8})}});
+  for (const int length : {8, 9, 9}) EXPECT_TRUE(serves(model, plan.toy, {ramp({1, length})}));
+  EXPECT_EQ(model.stats().graph_hits, 1);
+}
+
 }  // namespace
 }  // namespace treadle::test

@@ -3,7 +3,8 @@
 import pytest
 
 import treadle
-from support.backends import CARD, FEW_GRAPHS
+from support import files, samples
+from support.backends import CARD, FEW_GRAPHS, TENSORRT
 from support.nets import AFFINE, THREE_IN_NINE_OUT
 from support.threads import at_once, looping
 
@@ -30,6 +31,14 @@ def test_capturing_does_not_trouble_pytorch_on_the_default_stream(backend, torch
         model = backend.load(THREE_IN_NINE_OUT)
         THREE_IN_NINE_OUT.check_call(model)
     assert model.stats()["graph_hits"] == 1, str(model)
+
+
+@pytest.mark.backends(*TENSORRT)
+def test_nor_does_capturing_a_plan_whose_branches_run_side_by_side(backend, torch):
+    plan = files.plan_from(samples.sample("models/ultraface-rfb-320.onnx"))
+    with looping(lambda: torch.ones(64, device="cuda").sum().item()):
+        model = backend.load_file(plan)
+    assert "rows x lanes" in str(model)
 
 
 @pytest.mark.backends("torch-cuda")

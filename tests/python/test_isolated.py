@@ -408,3 +408,19 @@ def test_printing_to_closed_streams_reaches_neither_messages_nor_tensors(backend
         os._exit(8)
     """
     check_script(script, backend=backend, status=8)
+
+
+def test_a_function_that_clashes_with_a_capture_is_tried_again(served):
+    source = """
+        import treadle
+
+        clashes = ["operation not permitted when stream is capturing"] * 3
+
+        def same(x):
+            if x[0] == 7 and clashes:
+                raise RuntimeError(clashes.pop())
+            return x
+
+        model = treadle.from_function(same, inputs={"x": ("int8", (1,))}, outputs={"y": ("int8", (1,))})
+    """
+    assert served(source)([7])[0] == 7

@@ -7,7 +7,7 @@ import treadle
 from support import files
 from support.backends import CARD, CPU, TENSORRT
 from support.nets import ANY_LENGTH, EXPAND, NONZERO, VOLUME
-from support.threads import at_once, looping
+from support.threads import at_once, looping, wait_until
 
 
 @pytest.mark.backends("function", "torch-cpu", *CARD)
@@ -65,9 +65,15 @@ def test_warming_up_gives_a_shape_graphs_while_other_shapes_are_served(backend):
     model = backend.load(ANY_LENGTH, max_batch=2)
     with looping(lambda: [ANY_LENGTH.check_call(model, t=t) for t in (16, 5)]):
         model.warm_up((1, 40))
-    before = model.stats()["graph_hits"]
-    ANY_LENGTH.check_call(model, t=40)
-    assert model.stats()["graph_hits"] - before == backend.on_card, str(model)
+
+    def replays():
+        before = model.stats()["graph_hits"]
+        ANY_LENGTH.check_call(model, t=40)
+        return model.stats()["graph_hits"] - before
+
+    if backend.name == "isolated-tensorrt":
+        wait_until(replays)  # Its worker may be capturing the length that became common.
+    assert replays() == backend.on_card, str(model)
     with pytest.raises(treadle.InvalidInput, match="rank"):
         model.warm_up((1, 2, 3))
 

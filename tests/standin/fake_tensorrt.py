@@ -119,6 +119,7 @@ class Engine10:
         self._tensors = {tensor.name: tensor for tensor in strict.tensors()}
         self.num_io_tensors = len(self._tensors)
         self.num_optimization_profiles = strict.profile_count()
+        self.num_aux_streams = 0
 
     def get_tensor_name(self, index):
         return list(self._tensors)[index]

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <list>
 #include <optional>
+#include <set>
 #include <thread>
 
 #include "breach.hpp"
@@ -190,10 +191,16 @@ class StrictContext final : public backend::trt::Context {
     arena_ = {static_cast<char*>(address), bytes};
   }
 
+  void set_aux_streams(std::vector<void*> streams) override { aux_streams_ = {streams.begin(), streams.end()}; }
+
   void enqueue(void* stream) override {
     const Handle call = enter();
     SimulatedCard& card = loaded_->card;
     require(stream != nullptr, "a run is put on the default stream");
+    aux_streams_.erase(stream);
+    aux_streams_.erase(nullptr);
+    require(std::ssize(std::exchange(aux_streams_, {})) == loaded_->toy.setting("aux"),
+            "a run is not given auxiliary streams of its own");
     ++loaded_->probe.enqueues;
     const std::shared_ptr<Run> run = freeze();
     run->captured = card.is_capturing(stream);
@@ -303,6 +310,7 @@ class StrictContext final : public backend::trt::Context {
   }
 
   std::shared_ptr<LoadedToy> loaded_;
+  std::set<void*> aux_streams_;
   const Toy& toy_;
   std::shared_ptr<Life> life_ = std::make_shared<Life>();
   std::atomic<bool> in_use_{false};

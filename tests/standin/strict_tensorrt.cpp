@@ -75,6 +75,8 @@ class StrictEngine final : public trt::Engine {
     return loaded_->range(name, profile);
   }
 
+  int aux_stream_count() override { return static_cast<int>(toy_.setting("aux")); }
+
   std::size_t device_memory_size(int profile) override {
     return loaded_->arena_bytes(loaded_->range(toy_.inputs.front().name, profile).max);
   }

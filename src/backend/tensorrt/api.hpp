@@ -48,6 +48,8 @@ class Context {
   /// 0 may also mean that it cannot say.
   [[nodiscard]] virtual std::size_t update_device_memory_size() = 0;
   virtual void set_device_memory(void* address, std::size_t bytes) = 0;
+  /// Holds for the next enqueue only.
+  virtual void set_aux_streams(std::vector<void*> streams) = 0;
   virtual void enqueue(void* stream) = 0;
 };
 
@@ -62,6 +64,7 @@ class Engine {
   /// The range of a shape tensor's `count` values.
   [[nodiscard]] virtual ShapeRange profile_values(const std::string& name, int profile, std::size_t count) = 0;
   [[nodiscard]] virtual std::size_t device_memory_size(int profile) = 0;
+  [[nodiscard]] virtual int aux_stream_count() = 0;
   /// On TensorRT-RTX, a context that is `specialised` compiles kernels for each shape it is given, before running it.
   [[nodiscard]] virtual std::unique_ptr<Context> create_context(bool specialised) = 0;
 

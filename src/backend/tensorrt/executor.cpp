@@ -52,9 +52,10 @@ class ProfileContext {
     }
   }
 
-  std::vector<TensorView> enqueue(void* stream, bool capturing) {
+  std::vector<TensorView> enqueue(void* stream, const std::vector<void*>& aux_streams, bool capturing) {
     const auto is_open = [](const TensorView& output) { return depends_on_data(output.shape); };
     if (capturing && std::ranges::any_of(outputs_, is_open)) throw ModelError("an output's size depends on the data");
+    if (!aux_streams.empty()) context_->set_aux_streams(aux_streams);
     context_->enqueue(stream);
     std::vector<TensorView> outputs = outputs_;
     for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -137,8 +138,13 @@ class ProfileContext {
 
 class LaneContext final : public backend::Context {
  public:
-  LaneContext(const LoadedPlan& plan, device::GrowingBuffer& memory, bool specialised)
-      : plan_(plan), memory_(memory), specialised_(specialised), by_profile_(plan.facts.signature.profiles.size()) {}
+  LaneContext(const LoadedPlan& plan, device::GrowingBuffer& memory, const std::vector<void*>& aux_streams,
+              bool specialised)
+      : plan_(plan),
+        memory_(memory),
+        aux_streams_(aux_streams),
+        specialised_(specialised),
+        by_profile_(plan.facts.signature.profiles.size()) {}
 
   std::vector<TensorView> enqueue(std::span<const TensorView> inputs, void* stream, bool capturing) override {
     // A context for each profile, as switching one is slow and has given wrong answers.
@@ -151,7 +157,7 @@ class LaneContext final : public backend::Context {
     const device::Handle& memory = memory_.at_least(context->set_inputs(inputs));
     if (capturing) captured_memory_.insert(memory);
     context->set_memory(static_cast<std::byte*>(memory.get()));
-    return context->enqueue(stream, capturing);
+    return context->enqueue(stream, aux_streams_, capturing);
   }
 
  private:
@@ -164,6 +170,7 @@ class LaneContext final : public backend::Context {
 
   const LoadedPlan& plan_;
   device::GrowingBuffer& memory_;
+  const std::vector<void*>& aux_streams_;
   std::set<std::vector<Shape>> shapes_seen_;
   bool specialised_;
   std::set<device::Handle> captured_memory_;
@@ -172,16 +179,22 @@ class LaneContext final : public backend::Context {
 
 class LaneExecutor final : public Executor {
  public:
-  explicit LaneExecutor(const LoadedPlan& plan) : plan_(plan), memory_(plan.budget) {}
+  explicit LaneExecutor(const LoadedPlan& plan) : plan_(plan), memory_(plan.budget) {
+    // TensorRT's own would be blocking, and capturing those fails any use of the default stream meanwhile.
+    for (int count = plan.engine->aux_stream_count(); count > 0; --count)
+      aux_streams_.push_back(owned_streams_.emplace_back(plan.budget.device().create_stream(0)).get());
+  }
 
   std::unique_ptr<backend::Context> make_context(bool specialised) override {
-    return std::make_unique<LaneContext>(plan_, memory_, specialised);
+    return std::make_unique<LaneContext>(plan_, memory_, aux_streams_, specialised);
   }
 
  private:
   const LoadedPlan& plan_;
   /// The activation arena, then the outputs.
   device::GrowingBuffer memory_;
+  std::vector<device::Handle> owned_streams_;
+  std::vector<void*> aux_streams_;
 };
 
 }  // namespace

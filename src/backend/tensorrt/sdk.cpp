@@ -61,6 +61,10 @@ class SdkContext final : public Context {
   void set_device_memory(void* address, std::size_t bytes) override {
     context_->setDeviceMemoryV2(address, static_cast<std::int64_t>(bytes));
   }
+  void set_aux_streams(std::vector<void*> streams) override {
+    context_->setAuxStreams(reinterpret_cast<cudaStream_t*>(streams.data()), static_cast<std::int32_t>(streams.size()));
+  }
+
   void enqueue(void* stream) override {
     sdk_check(context_->enqueueV3(static_cast<cudaStream_t>(stream)), "running the engine");
   }
@@ -139,6 +143,7 @@ class SdkEngine final : public Engine {
     });
   }
 
+  int aux_stream_count() override { return engine_->getNbAuxStreams(); }
   std::size_t device_memory_size(int profile) override { return engine_->getDeviceMemorySizeForProfileV2(profile); }
 
 #if TREADLE_RTX

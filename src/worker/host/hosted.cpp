@@ -10,6 +10,7 @@
 #include "runtime/task_queue.hpp"
 #include "treadle/errors.hpp"
 #include "worker/host/worker.hpp"
+#include "worker/message.hpp"
 
 namespace treadle::worker {
 namespace {
@@ -102,6 +103,13 @@ std::exception_ptr Hosted::note_end(const std::exception_ptr& error) noexcept {
   } catch (...) {
     return error;  // Requests are refused, cancelled and found late by a model that has hung, too.
   }
+}
+
+// Libraries pass on CUDA's own text for these errors, and not their numbers.
+bool Hosted::clashed_with_capture(const std::exception_ptr& error) const {
+  const std::string text = model().state()->runs_users_code() ? failure_of(0, error).text : "";
+  return text.find("stream is capturing") != std::string::npos ||
+         text.find("capturing blocking stream") != std::string::npos;
 }
 
 std::string Hosted::check_for_hang(Duration interval) {

@@ -31,6 +31,8 @@ class Hosted : public std::enable_shared_from_this<Hosted> {
   [[nodiscard]] Duration hang_timeout() const noexcept { return hang_timeout_; }
   /// A request has ended, with this error if any. Returns that, or DeviceLost if a fault lies behind it.
   [[nodiscard]] std::exception_ptr note_end(const std::exception_ptr& error) noexcept;
+  /// Whether a function that uses CUDA for itself failed only because a graph was being captured beside it.
+  [[nodiscard]] bool clashed_with_capture(const std::exception_ptr& error) const;
   /// Why it counts as hung, or empty. For one thread, which calls it every `interval` from any time on.
   [[nodiscard]] std::string check_for_hang(Duration interval);
 

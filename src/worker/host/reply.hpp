@@ -28,6 +28,7 @@ class Reply {
   [[nodiscard]] std::span<std::byte> room() const noexcept { return room_; }
   [[nodiscard]] std::atomic<runtime::Progress>& progress() const noexcept { return *progress_; }
 
+  [[nodiscard]] bool may_try_again() noexcept { return --tries_left_ > 0; }
   void tell(Kind kind, std::string_view text = {}) const;
   void fail(const std::exception_ptr& error) const;
   /// Whether `results` are in the room already, or are few enough to copy on any thread.
@@ -48,6 +49,7 @@ class Reply {
   std::span<std::byte> room_;
   std::atomic<runtime::Progress>* progress_ = nullptr;
   std::vector<Tensor> results_;
+  int tries_left_ = 50;
   bool is_done_ = false;
 };
 

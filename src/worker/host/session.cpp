@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <thread>
+
 #include "runtime/lifetime.hpp"
 #include "runtime/service.hpp"
 #include "runtime/task_queue.hpp"
@@ -230,8 +232,15 @@ std::shared_ptr<runtime::Completion> Session::step(const Call& call, runtime::Se
 }
 
 void Session::end(const Call& call, const Shared& hosted, runtime::Completion& completion) {
+  const std::exception_ptr error = hosted->note_end(completion.error());
+  if (error && call->header().kind == Kind::run && hosted->clashed_with_capture(error) && call->may_try_again()) {
+    return runtime::chores().post([self = shared_from_this(), call, hosted] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+      self->start(call, hosted, "");
+    });
+  }
   std::ignore = take_open(call->header().call);
-  if (const std::exception_ptr error = hosted->note_end(completion.error())) {
+  if (error) {
     worker_.end_if_lost(error);
     call->fail(error);
     return worker_.quarantine().leave();
