@@ -102,7 +102,12 @@ bool Channel::handle_all(bool wait_for_turn) {
   }
   const runtime::ServingScope serving;
   try {
-    while (!ended_ && in_->read(received_)) handler_(Message::parse(received_));
+    while (!ended_ && in_->read(received_)) {
+      // A block is reused only after our message that gave it up. That order runs through the other process, and this
+      // load makes it one that this process's threads, and ThreadSanitizer, can see.
+      std::ignore = out_->written.load();
+      handler_(Message::parse(received_));
+    }
   } catch (const std::exception&) {
     end();
   }

@@ -206,7 +206,7 @@ TEST(Worker, AClientThatSendsNonsenseHarmsNoOther) {
     if (message.header.kind == Kind::done || message.header.kind == Kind::released) ++ended;
   });
   const std::jthread reader([&] { channel.serve({}); });
-  const os::SharedMemory slab(1 << 16);
+  const os::SharedMemory slab(1 << 26);
   channel.send_file(1, slab.file());
   const Tensor recipe = pack(Recipe{plan.path, os::stamp_of(plan.path), "", "model", "", {.lanes = 1}}).front();
   std::memcpy(slab.data(), recipe.data(), recipe.bytes());
@@ -220,8 +220,8 @@ TEST(Worker, AClientThatSendsNonsenseHarmsNoOther) {
   constexpr int calls = 2000;
   for (std::uint64_t call = 1; call <= calls; ++call) {
     const std::array kinds{Kind::run, Kind::run, Kind::step, Kind::warm_up, Kind::report, Kind::example};
-    const Extent block{any_of({1, 1, 1, 2}), any_of({1 << 14, 1 << 14, 3, 1 << 16, ~0ULL - 255}),
-                       any_of({0, 1 << 14, 1 << 16, ~0ULL})};
+    const Extent block{any_of({1, 1, 1, 2}), any_of({call << 14, call << 14, 3, 1 << 26, ~0ULL - 255}),
+                       any_of({0, 1 << 14, 1 << 26, ~0ULL})};
     const Shape shape{static_cast<std::int64_t>(any_of({0, 1, 1ULL << 20, 1ULL << 40})), 4};
     channel.send({{.kind = kinds[random() % kinds.size()],
                    .call = call,
