@@ -30,8 +30,10 @@ void close_private() {
   private_mutex.unlock();
 }
 
-[[maybe_unused]] const int fork_handler =
-    pthread_atfork([] { private_mutex.lock(); }, [] { private_mutex.unlock(); }, close_private);
+void hold_list() { private_mutex.lock(); }
+void release_list() { private_mutex.unlock(); }
+
+[[maybe_unused]] const int fork_handler = pthread_atfork(hold_list, release_list, close_private);
 
 }  // namespace
 

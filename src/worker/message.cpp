@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 
 #include "core/layout.hpp"
 #include "treadle/errors.hpp"
@@ -21,7 +20,7 @@ template <class T>
 T take(std::string_view& bytes) {
   if (bytes.size() < sizeof(T)) throw InvalidInput("a message is cut short");
   T value;
-  std::memcpy(&value, bytes.data(), sizeof value);
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
   bytes.remove_prefix(sizeof value);
   return value;
 }

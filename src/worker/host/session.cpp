@@ -50,7 +50,8 @@ std::string Session::check_for_hang(Duration interval) {
   const std::scoped_lock lock(mutex_);
   for (auto& [number, open] : open_) {
     if (!open.completion || open.call->progress() != Progress::running) continue;
-    if (const Duration patience = open.hosted->hang_timeout(); (open.running += interval) > patience) {
+    open.running += interval;
+    if (const Duration patience = open.hosted->hang_timeout(); open.running > patience) {
       return fmt::format("{} ran one request for {:g} s, its hang_timeout", open.hosted->model().state()->name(),
                          to_seconds(patience));
     }
