@@ -85,6 +85,12 @@ void Buffer::consume(std::size_t bytes) noexcept {
   if (empty()) clear();
 }
 
+void Buffer::trim() noexcept {
+  const std::size_t needed = reserved_ + padding;
+  if (block_.size() <= 2 * needed) return;
+  if (void* smaller = std::realloc(block_.data(), needed)) block_ = {static_cast<char*>(smaller), needed};
+}
+
 void Buffer::clear() noexcept {
   if (!block_.empty()) stock.give(block_);
   if (counted(reserved_) > 0) total_reserved -= reserved_;

@@ -38,6 +38,8 @@ class Buffer {
   /// Drops bytes from the front, and gives the memory back if that leaves none.
   void consume(std::size_t bytes) noexcept;
   void clear() noexcept;
+  /// Frees what a reused block has beyond the reserved part, which the limit does not count. For one that is kept long.
+  void trim() noexcept;
 
  private:
   std::span<char> block_;

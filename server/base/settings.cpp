@@ -4,6 +4,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 
 #include "base/text.hpp"
@@ -44,6 +45,8 @@ void add_access_options(CLI::App& group, Settings& settings) {
   group.add_flag("--allow-shared-memory", settings.allow_shared_memory, "Let clients use system shared memory");
   auto* certificate = group.add_option("--tls-cert", settings.tls_certificate, "A PEM chain: all ports then use TLS");
   certificate->needs(group.add_option("--tls-key", settings.tls_key, "Its PEM key")->needs(certificate));
+  // Or a shell's unset variable would turn TLS off.
+  certificate->check(CLI::ExistingFile);
   const auto read_token = [&](const std::string& path) {
     const std::vector<std::string> lines = lines_of(read_text(path));
     settings.token = lines.empty() ? "" : CLI::detail::trim_copy(lines.front());
@@ -57,12 +60,21 @@ void add_limit_options(CLI::App& group, Settings& settings) {
   group.add_option("--max-body", settings.max_body, "Of one request, before and after inflating")
       ->transform(size)
       ->check(CLI::Range(std::size_t{1}, std::size_t{2} << 30));
-  group.add_option("--max-buffered", settings.max_buffered, "Of all requests being received")->transform(size);
+  group
+      .add_option("--max-buffered", settings.max_buffered,
+                  "Of all requests being received, and again of unsent replies")
+      ->transform(size);
   group.add_option("--max-connections", settings.max_connections)->check(CLI::PositiveNumber);
   group.add_option("--max-queue", settings.loading.max_queue, "Requests waiting or running, per model; 0 chooses");
   group.add_option("--max-sequences", settings.max_sequences)->check(CLI::PositiveNumber);
   group.add_option("--client-timeout", settings.client_seconds, "Seconds to send a request, or go on taking a reply")
       ->check(CLI::PositiveNumber);
+  const auto set_hang_timeout = [&](double seconds) {
+    settings.loading.hang_timeout = std::chrono::nanoseconds(std::llround(seconds * 1e9));
+  };
+  group.add_option_function<double>("--hang-timeout", set_hang_timeout, "Seconds that one request may run")
+      ->check(CLI::Range(1e-3, 1e9))
+      ->default_str(std::to_string(settings.loading.hang_timeout / std::chrono::seconds(1)));
   group.add_option("--drain-timeout", settings.drain_seconds, "Seconds to finish requests after SIGTERM")
       ->check(CLI::NonNegativeNumber);
 }

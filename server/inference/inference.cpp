@@ -27,6 +27,14 @@ CallOptions call_options(const Request& request, const Interface& face) {
   return options;
 }
 
+// Before the request runs, so that no finished work is lost, nor a step that has changed its sequence.
+void require_room_for_reply(const Request& request, const ServedModel& served, const Settings& settings) {
+  if (request.id.size() + served.tally.reply_bytes > Buffer::small && Unsent::total() > settings.max_buffered) {
+    refuse(Code::overloaded, "replies that clients have not taken fill the server's {} bytes for them",
+           settings.max_buffered);
+  }
+}
+
 // One that is asked for twice is given once.
 std::vector<RequestOutput> wanted_outputs(Request& request, const ServedModel& served,
                                           const SharedMemory& shared_memory) {
@@ -49,10 +57,12 @@ Inference::Inference(Server& server, Loop& loop, Served served, Done done)
     : server_(server), loop_(loop), served_(std::move(served)), done_(std::move(done)) {}
 
 Inference::Handle Inference::start(Server& server, Loop& loop, Request& request, Done done) {
-  Served served = server.repository.find(request.model, request.version);
+  // A sequence goes on even where its version has left the repository.
+  std::optional<Sequences::Open> sequence = server.sequences.continued_by(request);
+  Served served = sequence ? sequence->served : server.repository.find(request.model, request.version);
   std::unique_ptr<Inference> inference(new Inference(server, loop, std::move(served), std::move(done)));
   try {
-    inference->submit(request);
+    inference->submit(request, std::move(sequence));
   } catch (const std::exception&) {
     inference->served_->tally.failed(std::chrono::steady_clock::now() - inference->began_, current_failure().code());
     throw;
@@ -64,12 +74,9 @@ Inference::Handle Inference::start(Server& server, Loop& loop, Request& request,
   return Handle(started);
 }
 
-void Inference::submit(Request& request) {
-  std::optional<Sequences::Open> sequence;
-  if (served_->face.sequences) {
-    sequence = server_.sequences.find(request, served_);
-    served_ = sequence->served;
-  }
+void Inference::submit(Request& request, std::optional<Sequences::Open> sequence) {
+  require_room_for_reply(request, *served_, server_.settings);
+  if (!sequence && served_->face.sequences) sequence = server_.sequences.started_by(request, served_);
   if (request.detect && !served_->face.detects) {
     refuse(Code::invalid, "model '{}' is not served as a detector; name its file with --detector", served_->name);
   }
@@ -82,7 +89,8 @@ void Inference::submit(Request& request) {
     sequence->last = future_;
     server_.sequences.stepped(request, std::move(*sequence));
   }
-  id_ = request.id;
+  id_ = std::move(request.id);
+  if (id_.size() > Buffer::small) unsent_id_.set(id_.size());
   binary_ = request.binary_outputs;
 }
 
@@ -113,6 +121,7 @@ void Inference::build_reply() {
   const std::size_t count = wanted_.empty() ? face.outputs.size() : wanted_.size();
   reply_.outputs.reserve(count);
   const RequestOutput plain;
+  std::size_t bytes = 0;
   for (std::size_t i = 0; i < count; ++i) {
     const RequestOutput& wanted = wanted_.empty() ? plain : wanted_[i];
     const Port& port = wanted_.empty() ? face.outputs[i] : port_named(face.outputs, wanted.name, "output", *served_);
@@ -132,8 +141,11 @@ void Inference::build_reply() {
     if (!wanted.shared.region.empty()) {
       server_.shared_memory.write(wanted.shared, output.data);
       output.shared.size = output.data.size();
+    } else {
+      bytes += output.data.size();
     }
   }
+  served_->tally.reply_bytes.store(bytes, std::memory_order_relaxed);
 }
 
 const Reply& Inference::reply() const {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/unsent.hpp"
 #include "inference/request.hpp"
 #include "server.hpp"
 
@@ -33,7 +34,7 @@ class Inference {
  private:
   Inference(Server& server, Loop& loop, Served served, Done done);
 
-  void submit(Request& request);
+  void submit(Request& request, std::optional<Sequences::Open> sequence);
   void complete();
   void build_reply();
   void abandon() noexcept;
@@ -44,6 +45,7 @@ class Inference {
   Done done_;
   std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
   std::string id_;
+  Unsent unsent_id_;
   std::vector<RequestOutput> wanted_;
   bool binary_ = false;
   std::int64_t rows_ = 1;

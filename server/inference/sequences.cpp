@@ -6,22 +6,27 @@
 
 namespace treadle::server {
 
-Sequences::Open Sequences::find(const Request& request, const Served& latest) const {
+std::optional<Sequences::Open> Sequences::continued_by(const Request& request) const {
+  if (request.sequence.index() == 0 || request.sequence_start) return std::nullopt;
+  const std::scoped_lock lock(mutex_);
+  const auto found = open_.find({request.model, request.version, request.sequence});
+  return found == open_.end() ? std::nullopt : std::optional(found->second);
+}
+
+Sequences::Open Sequences::started_by(const Request& request, const Served& latest) const {
   if (request.sequence.index() == 0) {
     refuse(Code::invalid, "inference request to model '{}' must specify a non-zero or non-empty correlation ID",
            request.model);
   }
-  {
-    const std::scoped_lock lock(mutex_);
-    const auto found = open_.find({request.model, request.version, request.sequence});
-    if (!request.sequence_start) {
-      if (found != open_.end()) return found->second;
-      refuse(Code::invalid,
-             "inference request to model '{}' must specify the START flag on the first request of the sequence; "
-             "a sequence also ends when idle for {} s",
-             request.model, latest->face.sequences->idle_seconds);
-    }
-    if (found == open_.end() && open_.size() >= most_) refuse(Code::overloaded, "{} sequences are open", most_);
+  if (!request.sequence_start) {
+    refuse(Code::invalid,
+           "inference request to model '{}' must specify the START flag on the first request of the sequence; "
+           "a sequence also ends when idle for {} s",
+           request.model, latest->face.sequences->idle_seconds);
+  }
+  if (const std::scoped_lock lock(mutex_);
+      open_.size() >= most_ && !open_.contains({request.model, request.version, request.sequence})) {
+    refuse(Code::overloaded, "{} sequences are open", most_);
   }
   const auto& state = latest->face.sequences->state;
   return {latest, state.empty() ? std::nullopt : std::optional(latest->model.sequence(state))};

@@ -27,8 +27,9 @@ class Sequences {
 
   explicit Sequences(std::size_t most) : most_(most) {}
 
-  /// The sequence that the request starts on `latest`, or continues. Nothing changes until `stepped`.
-  [[nodiscard]] Open find(const Request& request, const Served& latest) const;
+  /// Nothing changes until `stepped`. `started_by` throws a Failure unless the request can start one on `latest`.
+  [[nodiscard]] std::optional<Open> continued_by(const Request& request) const;
+  [[nodiscard]] Open started_by(const Request& request, const Served& latest) const;
   void stepped(const Request& request, Open open);
   /// Ends those that have been idle for too long.
   void expire();

@@ -128,7 +128,14 @@ std::size_t bytes_for(const RequestInput& input, std::size_t element_size) {
       refuse(Code::invalid, "the shape {} of input '{}' is too large to count", shape_text(input.shape), input.name);
     }
   }
-  return std::ranges::count(input.shape, 0) > 0 ? 0 : bytes;
+  if (std::ranges::count(input.shape, 0) == 0) return bytes;
+  // No data vouches for the other extents, and work and outputs may still grow with them.
+  constexpr std::size_t most_claimed = std::size_t{1} << 22;
+  if (bytes / element_size > most_claimed) {
+    refuse(Code::invalid, "input '{}' is empty, and the other extents of its shape {} come to more than {}", input.name,
+           shape_text(input.shape), most_claimed);
+  }
+  return 0;
 }
 
 const Port& port_named(const std::vector<Port>& ports, const std::string& name, const char* role,
@@ -192,7 +199,7 @@ void classify(ReplyOutput& output, const Port& port, bool batched, std::uint64_t
   const std::size_t row_bytes = rows == 0 ? 0 : output.data.size() / rows;
   classes = std::min<std::uint64_t>(classes, row_bytes / size_of(port.spec.dtype));
   with_type(port.spec.dtype, "classified", [&]<class T>(T) {
-    for (std::int64_t row = 0; row < rows; ++row) {
+    for (std::int64_t row = 0; row < rows && classes > 0; ++row) {
       append_best<T>(text, output.data.substr(row * row_bytes, row_bytes), port, classes);
     }
   });

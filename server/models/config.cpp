@@ -81,12 +81,17 @@ struct Side {
 
 void add_state(const Json& state, bool batched, Side& inputs, Side& outputs, SequenceRules& rules) {
   const TensorSpec spec = inputs.take(text_at(state, "input_name"));
+  const bool has_rows =
+      !inputs.specs.empty() && !inputs.specs.front().shape.empty() && inputs.specs.front().shape.front() == -1;
   rules.state[spec.name] = outputs.take(text_at(state, "output_name")).name;
-  // State starts as zeros, and empty on any axis that grows.
+  // State starts as zeros, with the step's one row, and empty on any axis that grows.
   Shape start(spec.shape.begin() + (batched && !spec.shape.empty() ? 1 : 0), spec.shape.end());
-  std::ranges::replace(start, -1, 0);
+  const bool varies_in_rows = !batched && has_rows && std::ranges::count(start, -1) == 1;
+  std::ranges::replace(start, -1, varies_in_rows ? 1 : 0);
   const Json& first = state.at("initial_state").empty() ? state : state.at("initial_state").front();
-  if (first.at("dims").get<Shape>() != start) {
+  Shape stated = first.at("dims");
+  std::ranges::replace(stated, -1, 1);  // As Triton does.
+  if (stated != start) {
     refuse(Code::invalid, "Treadle cannot honour dims {} for the start of state '{}', which starts as {}",
            first.at("dims").dump(), spec.name, shape_text(start));
   }
@@ -151,6 +156,7 @@ Port stated_port(const Json& stated, const Side& side, bool batched, const fs::p
     port.labels = lines_of(read_text(inside(folder, stated, "label_filename")));
   }
   const std::string type = text_at(stated, "data_type");
+  if (type == config_type(bytes_type) && port.takes_bytes() && side.role == std::string_view("input")) return port;
   if (type != "TYPE_INVALID" && type != config_type(port.datatype)) {
     refuse(Code::invalid, "the configuration makes {} '{}' {}, and the model has {}", side.role, port.name, type,
            config_type(port.datatype));
@@ -170,6 +176,8 @@ Port stated_port(const Json& stated, const Side& side, bool batched, const fs::p
   if (stated.contains("reshape")) {
     port.reshape = with_batch(stated.at("reshape").at("shape"));
     require_same_elements(port);
+  } else if (port.spec.shape.empty() && port.shape == Shape{1}) {
+    port.reshape.emplace();  // dims cannot be empty, so [1] stands for a scalar.
   }
   const Shape& inner = port.reshape ? *port.reshape : port.shape;
   if (!std::ranges::equal(inner, port.spec.shape, [](auto a, auto b) { return a == b || a == -1 || b == -1; })) {

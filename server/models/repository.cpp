@@ -74,6 +74,8 @@ bool Repository::ready() const {
 
 void Repository::look() {
   std::map<std::string, Source> sources = find_sources(settings_);
+  // A path that has vanished since the start says nothing of what it was.
+  if (started_) std::erase_if(sources, [](const auto& each) { return !exists(each.second.path); });
   const std::unique_lock lock(mutex_);
   for (auto& [name, entry] : entries_) ++entry.absences;
   for (auto& [name, source] : sources) {
@@ -102,13 +104,14 @@ void Repository::poll() noexcept {
   }
   for (auto next = entries_.begin(); next != entries_.end();) {
     auto& [name, entry] = *next++;
-    if (entry.absences >= 2) {
-      log(fmt::format("'{}' has gone from its folder, and is served no more", name));
-      const std::unique_lock lock(mutex_);
-      entries_.erase(std::prev(next));
-      continue;
-    }
     try {
+      if (entry.absences >= 2 && is_removed(entry.source)) {
+        log(fmt::format("'{}' has gone from its folder, and is served no more", name));
+        const std::unique_lock lock(mutex_);
+        entries_.erase(std::prev(next));
+        continue;
+      }
+      if (entry.absences == 2) log(fmt::format("'{}' cannot be looked for, and stays as it is", name));
       const std::string stamp = stamp_of(entry.source.path, whole_folder);
       const bool settled = std::exchange(entry.seen, stamp) == stamp;
       if (entry.wanted && settled && !stamp.empty() && stamp != entry.tried) update(name, entry, entry.config);

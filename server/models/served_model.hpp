@@ -48,6 +48,8 @@ struct alignas(64) Tally {
   Count failure_ns{0};
   Count rows{0};
   Count last_ms{0};
+  /// Of the last reply, from which to guess the next one's.
+  Count reply_bytes{0};
   /// Successes, by the first bound that holds them.
   std::array<Count, bounds.size() + 1> latencies{};
   std::array<Count, reasons.size()> failures{};

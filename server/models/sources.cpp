@@ -26,10 +26,22 @@ std::vector<fs::path> visible_in(const fs::path& folder) {
   return paths;
 }
 
+bool can_list(const fs::path& folder) {
+  std::error_code unreadable;
+  const fs::directory_iterator first(folder, unreadable);
+  return !unreadable;
+}
+
+// A number for a name is not enough: that may be a year's logs, or a model.
+bool is_version_folder(const fs::path& folder) {
+  const auto is_model = [](const fs::path& path) { return is_model_file(path) || path.stem() == "model"; };
+  return version_number(folder.filename().string()) != 0 && std::ranges::any_of(visible_in(folder), is_model) &&
+         !exists(folder / "config.pbtxt");
+}
+
 bool is_model_folder(const fs::path& folder) {
   return std::ranges::any_of(visible_in(folder), [](const fs::path& path) {
-    return path.filename() == "config.pbtxt" ||
-           (version_number(path.filename().string()) != 0 && is_directory(path) && !exists(path / "config.pbtxt"));
+    return path.filename() == "config.pbtxt" || is_version_folder(path);
   });
 }
 
@@ -48,9 +60,9 @@ void add_folder(Sources& sources, const fs::path& folder) {
   }
   for (const fs::path& path : visible_in(folder)) {
     if (is_model_folder(path)) {
-      add_source(sources, path.filename().string(), {Source::Kind::folder, path});
+      add_source(sources, path.filename().string(), {.kind = Source::Kind::folder, .path = path, .found_in = folder});
     } else if (is_model_file(path)) {
-      add_source(sources, path.stem().string(), {Source::Kind::file, path});
+      add_source(sources, path.stem().string(), {.path = path, .found_in = folder});
     }
   }
 }
@@ -79,12 +91,20 @@ Sources find_sources(const Settings& settings) {
   return sources;
 }
 
+bool is_removed(const Source& source) {
+  if (source.found_in.empty() || !can_list(source.found_in)) return false;
+  return !exists(source.path) || (can_list(source.path) && !is_model_folder(source.path));
+}
+
 std::string stamp_of(const fs::path& path, int depth) {
   struct stat facts {};
   if (::stat(path.c_str(), &facts) != 0) return "";
   if (!S_ISDIR(facts.st_mode)) {
-    return fmt::format("{} {} {} {}.{}\n", path.string(), facts.st_ino, facts.st_size, facts.st_mtim.tv_sec,
-                       facts.st_mtim.tv_nsec);
+    const std::string name = path.string();
+    const std::string weights =
+        path.extension() == ".onnx" ? stamp_of(name + ".data", 0) + stamp_of(name + "_data", 0) : "";
+    return fmt::format("{} {} {} {}.{}\n{}", name, facts.st_ino, facts.st_size, facts.st_mtim.tv_sec,
+                       facts.st_mtim.tv_nsec, weights);
   }
   std::string stamp;
   if (depth < 0) return stamp;

@@ -83,7 +83,10 @@ void Connection::flush() {
   while (written_ < output_.size()) {
     const long count = write(std::span(output_).subspan(written_));
     if (count == ended) return kill();
-    if (count == 0) return watch_writable(true);
+    if (count == 0) {
+      unsent_.set(output_.size());
+      return watch_writable(true);
+    }
     written_ += count;
     moved_ = loop_.now();
   }
@@ -91,6 +94,7 @@ void Connection::flush() {
   output_.clear();
   if (output_.capacity() > most_kept) output_.shrink_to_fit();
   written_ = 0;
+  unsent_.set(0);
   watch_writable(tls_must_write_);
   if (phase_ == Phase::finishing) {
     if (tls_) SSL_shutdown(tls_.get());

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/descriptor.hpp"
+#include "base/unsent.hpp"
 #include "net/loop.hpp"
 
 struct ssl_st;
@@ -84,6 +85,7 @@ class Connection {
   bool tls_must_write_ = false;
   std::string output_;
   std::size_t written_ = 0;
+  Unsent unsent_;
   /// When output last moved, or began to wait.
   double moved_ = 0;
   std::unique_ptr<Session> session_;

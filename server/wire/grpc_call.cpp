@@ -53,6 +53,7 @@ void GrpcCall::guarded(const Step& step) {
   } catch (const std::exception&) {
     end(current_failure());
   }
+  unsent_.set(output_.size());
 }
 
 void GrpcCall::set_header(std::string_view name, std::string_view value) {
@@ -87,7 +88,12 @@ void GrpcCall::end_of_input() {
 }
 
 void GrpcCall::resume() {
+  guarded([&] { take_messages(); });
+}
+
+void GrpcCall::tick() {
   guarded([&] {
+    input_.trim();
     take_messages();
     if (awaited_since_ != 0 && loop_.now() - awaited_since_ > server_.settings.client_seconds) {
       throw too_slow(server_.settings);
@@ -108,7 +114,10 @@ bool GrpcCall::is_stalled() const {
 void GrpcCall::take_messages() {
   const std::size_t limit = operation_ != nullptr ? largest_admin_body : server_.settings.max_body;
   while (streams_ || !took_one_) {
-    if (is_full()) return;
+    if (is_full()) {
+      awaited_since_ = 0;  // It is the server that makes the client wait.
+      return;
+    }
     const std::string_view held = input_.view();
     const std::size_t size = held.size() < prefix_size ? 0 : ntohl(element_at<std::uint32_t>(held.substr(1), 0));
     if (size > limit) refuse_large(limit);
@@ -139,6 +148,7 @@ void GrpcCall::take(std::string_view message) {
       append_message(output_, write);
       end(success());
     });
+    inference_.reset();
     tell_session();
   };
   if (operation_ != nullptr) {
@@ -170,6 +180,8 @@ void GrpcCall::take_streamed(std::string_view message) {
       } catch (const std::exception&) {
         turn.reply = streamed_failure(inference.id());
       }
+      turn.unsent.set(turn.reply->size());
+      turn.inference.reset();
       guarded([&] {
         send_finished_turns();
         take_messages();
@@ -178,6 +190,7 @@ void GrpcCall::take_streamed(std::string_view message) {
     });
   } catch (const std::exception&) {
     turn.reply = streamed_failure(request.id);
+    turn.unsent.set(turn.reply->size());
     send_finished_turns();
   }
 }
@@ -191,6 +204,9 @@ std::size_t GrpcCall::take_output(std::span<char> room) {
   taken_ += count;
   output_moved_ = loop_.now();
   if (taken_ >= output_.size() / 2 && streams_) output_.erase(0, std::exchange(taken_, 0));
+  constexpr std::size_t most_kept = std::size_t{256} << 10;
+  if (output_.empty() && output_.capacity() > most_kept) output_.shrink_to_fit();
+  unsent_.set(output_.size());
   return count;
 }
 

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "admin/operations.hpp"
+#include "base/unsent.hpp"
 #include "inference/inference.hpp"
 
 namespace treadle::server {
@@ -24,8 +25,10 @@ class GrpcCall {
   void begin(bool crowded);
   void receive(std::string_view bytes);
   void end_of_input();
-  /// Goes on with messages that waited for room, and ends a call whose client is too slow.
+  /// Goes on with messages that waited for room.
   void resume();
+  /// A few times a second. Ends a call whose client is too slow.
+  void tick();
 
   /// Whether it has all the requests that it should, so that the client should be made to wait.
   [[nodiscard]] bool is_full() const;
@@ -41,6 +44,7 @@ class GrpcCall {
   struct Turn {
     Inference::Handle inference;
     std::optional<std::string> reply;
+    Unsent unsent;
   };
 
   template <class Step>
@@ -73,6 +77,7 @@ class GrpcCall {
 
   std::string output_;
   std::size_t taken_ = 0;
+  Unsent unsent_;
   double output_moved_ = 0;
   std::optional<Failure> status_;
 };

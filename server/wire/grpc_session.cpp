@@ -267,7 +267,7 @@ void GrpcSession::tick() {
     return;
   }
   for (auto& [id, stream] : streams_) {
-    stream.call.resume();
+    stream.call.tick();
     // A client that never ends a call's headers holds up the whole connection.
     if (!stream.begun && stream.call.status()) return connection_.finish();
     if (stream.call.is_stalled()) nghttp2_submit_rst_stream(http2_.get(), NGHTTP2_FLAG_NONE, id, NGHTTP2_CANCEL);

@@ -38,6 +38,8 @@ class HttpSession final : public Session {
   void sent() override { advance(); }
 
   void tick() override {
+    input_.trim();
+    chunks_.trim();
     if (phase_ == Phase::answering || connection_.has_unsent()) return;
     if (phase_ != Phase::idle) {
       if (now() > deadline_) fail(too_slow(server_.settings));

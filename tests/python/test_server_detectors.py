@@ -45,7 +45,8 @@ def expected(path):
 @pytest.fixture(scope="module")
 def server(path):
     script = put(path.with_name("models.py"), MODELS.format(path=str(path)))
-    with Server("--detector", path, f"{script}:strict", put(path.with_name("plain.onnx"), scaling(2))) as running:
+    plain = put(path.with_name("plain.onnx"), scaling(2))
+    with Server("--detector", path, f"{script}:strict", plain, "--allow-model-control") as running:
         yield running
 
 
@@ -73,3 +74,10 @@ def test_a_picture_from_curl(server, expected, tmp_path):
     np.testing.assert_array_equal(np.float32([each["score"] for each in found]), expected.scores)
     assert server.ask("/v2/models/strict/detect", JPEG) == (200, [])
     assert "--detector" in server.ask("/v2/models/plain/detect", JPEG)[1]["error"]
+
+
+def test_a_detector_loads_with_the_configuration_that_it_reports(server):
+    config = server.ask("/v2/models/pets/config")[1]
+    assert server.ask("/v2/repository/models/pets/load", {"parameters": {"config": json.dumps(config)}})[0] == 200
+    assert server.ask("/v2/models/pets/config")[1] == config
+    assert len(server.ask("/v2/models/pets/detect", JPEG)[1]) == 2

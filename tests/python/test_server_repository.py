@@ -4,6 +4,8 @@ import json
 import shutil
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 
 pytest.importorskip("tritonclient")
@@ -11,6 +13,7 @@ pytest.importorskip("tritonclient")
 from tritonclient.utils import InferenceServerException
 
 from support import nets
+from support.samples import sample
 from support.server import CLIENTS, Server, as_json, put, scaling
 from support.threads import looping, wait_until
 
@@ -45,6 +48,80 @@ def test_new_versions_take_over_and_lose_no_request(tmp_path):
         wait_until(lambda: (factor_of(server, "file"), factor_of(server, "other")) == (404, 20))
 
 
+def test_only_a_model_that_is_taken_out_of_its_folder_is_unloaded(tmp_path):
+    folder = tmp_path / "models"
+    put(folder / "net/1/model.onnx", scaling(1))
+    put(folder / "file.onnx", scaling(2))
+    put(folder / "2024/notes.txt", "This is no version.")
+    named = put(tmp_path / "named.onnx", scaling(3))
+    with Server(folder, named, "--poll=0.05") as server:
+        named.unlink()
+        folder.rename(tmp_path / "away")
+        for name in ("net", "file", "named"):
+            server.wait_for_line(f"'{name}' cannot be looked for, and stays as it is")
+        assert [factor_of(server, name) for name in ("net", "file", "named")] == [1, 2, 3]
+        assert len(server.ask("/v2/repository/index", {})[1]) == 3
+        shutil.rmtree(tmp_path / "away/net/1")
+        (tmp_path / "away").rename(folder)
+        wait_until(lambda: factor_of(server, "net") == 404)
+        assert factor_of(server, "file") == 2
+
+
+def test_weights_beside_a_file_are_followed_too(tmp_path):
+    model = onnx.load_from_string(scaling(1))
+    del model.graph.node[0]
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.full(4, 3, np.float32), "k"))
+    onnx.save(model, tmp_path / "net.onnx", save_as_external_data=True, location="net.onnx.data", size_threshold=0)
+    with Server(tmp_path, "--poll=0.05") as server:
+        assert factor_of(server, "net") == 3
+        put(tmp_path / ".new", np.full(4, 5, np.float32).tobytes()).rename(tmp_path / "net.onnx.data")
+        wait_until(lambda: factor_of(server, "net") == 5)
+
+
+SILERO_CONFIG = """
+input [{{ name: "sr" data_type: TYPE_INT64 dims: [1] }}]
+sequence_batching {{
+  max_sequence_idle_microseconds: 60000000
+  state [{{ input_name: "state" output_name: "stateN" data_type: TYPE_FP32 {} }}]
+}}
+"""
+
+
+def test_state_with_its_rows_in_the_middle_and_a_scalar_input(tmp_path):
+    state = nets.floats(2, "n", 128)
+    inputs = {"input": nets.floats("n", 1), "state": state, "sr": ("int64", ())}
+    nodes = "k = Cast <to = 1> (sr) x = Mul(input, k) stateN = Add(state, x) output = ReduceMax <keepdims = 0> (stateN)"
+    net = nets.Net("like_silero", inputs, {"output": nets.floats(), "stateN": state}, nodes)
+    put(tmp_path / "1/model.onnx", net.onnx())
+    with Server(tmp_path, "--allow-model-control", "--poll=0") as server:
+
+        def load(dims):
+            put(tmp_path / "config.pbtxt", SILERO_CONFIG.format(dims))
+            return server.ask(f"/v2/repository/models/{tmp_path.name}/load", {})[0]
+
+        client, step = server.client("grpc"), {"input": np.ones((1, 1), np.float32), "sr": np.array([3], np.int64)}
+        for dims in ("dims: [2, 1, 128]", "dims: [2, -1, 128]", "initial_state { dims: [2, 1, 128] zero_data: true }"):
+            assert load(dims) == 200
+            results = [client.infer(tmp_path.name, step, sequence_id=1, sequence_start=i == 0) for i in range(3)]
+            assert [result.as_numpy("output").item() for result in results] == [3, 6, 9]
+        assert load("dims: [2, 4, 128]") == 400
+
+
+def test_silero_answers_as_it_does_with_no_server(tmp_path):
+    file = sample("models/silero-vad.onnx")
+    put(tmp_path / "vad/1/model.onnx", file.read_bytes())
+    put(tmp_path / "vad/config.pbtxt", SILERO_CONFIG.format("dims: [2, 1, 128]"))
+    session, state = onnxruntime.InferenceSession(file), np.zeros((2, 1, 128), np.float32)
+    with Server(tmp_path) as server:
+        client = server.client("http")
+        for i, sound in enumerate(np.random.default_rng(0).normal(0, 0.2, (8, 1, 576)).astype(np.float32)):
+            expected, state = session.run(None, {"input": sound, "state": state, "sr": np.array(16000)})
+            result = client.infer(
+                "vad", {"input": sound, "sr": np.array([16000])}, sequence_id=7, sequence_start=i == 0
+            )
+            np.testing.assert_allclose(result.as_numpy("output"), expected, rtol=1e-3)
+
+
 def test_a_sequence_stays_on_its_version_until_it_is_idle(tmp_path):
     config = "sequence_batching {{ max_sequence_idle_microseconds: {} "
     config += 'state {{ input_name: "state" output_name: "next" dims: [1, 4] }} }}'
@@ -52,20 +129,21 @@ def test_a_sequence_stays_on_its_version_until_it_is_idle(tmp_path):
     net = nets.Net("sums", {"x": row, "state": row}, {"y": row, "next": row}, "next = Add(x, state) y = Identity(next)")
     put(tmp_path / "net/config.pbtxt", config.format(60_000_000))
     put(tmp_path / "net/1/model.onnx", net.onnx())
-    with Server(tmp_path / "net", "--allow-model-control", "--poll=0", "--max-sequences=2") as server:
+    with Server(tmp_path / "net", "--allow-model-control", "--poll=0", "--max-sequences=3") as server:
 
-        def step(sequence, start=False):
+        def step(sequence, start=False, model="net"):
             parameters = {"sequence_id": sequence, "sequence_start": start}
-            status, answer = server.ask("/v2/models/net/infer", as_json(**ONES) | {"parameters": parameters})
+            status, answer = server.ask(f"/v2/models/{model}/infer", as_json(**ONES) | {"parameters": parameters})
             return (answer["model_version"], answer["outputs"][0]["data"][0]) if status == 200 else status
 
-        assert step("old", start=True) == ("1", 1)
+        assert step("old", start=True) == step("pinned", start=True, model="net/versions/1") == ("1", 1)
         shutil.copytree(tmp_path / "net/1", tmp_path / "net/2")
         put(tmp_path / "net/config.pbtxt", config.format(1_000_000))
         assert server.ask("/v2/repository/models/net/load", {})[0] == 200
         assert (step("new", start=True), step("third", start=True), step("old")) == (("2", 1), 503, ("1", 2))
         wait_until(lambda: step("third", start=True) == ("2", 1))
         assert (step("new"), step("old")) == (400, ("1", 3))
+        assert [step("pinned", start, "net/versions/1") for start in (False, True)] == [("1", 2), 404]
 
 
 @pytest.fixture(scope="module")

@@ -3,10 +3,14 @@
 import gzip
 import signal
 import ssl
+import struct
 import subprocess
 import threading
+import time
 
 import grpc
+import numpy as np
+import psutil
 import pytest
 
 pytest.importorskip("tritonclient")
@@ -14,6 +18,7 @@ pytest.importorskip("tritonclient")
 from tritonclient.grpc import service_pb2
 from tritonclient.utils import InferenceServerException
 
+from support import nets
 from support.command import command
 from support.server import (
     CLIENTS,
@@ -222,6 +227,103 @@ def test_clients_that_take_no_replies_are_dropped(server):
             pass
 
 
+ZEROS = nets.Net("zeros", {"x": ("int64", (1,))}, {"y": nets.floats("n")}, "y = ConstantOfShape(x)")
+
+
+def zeros_request(count):
+    return as_json(x=np.array([count])) | {"parameters": {"binary_data_output": True}}
+
+
+def zeros_message(count):
+    message = service_pb2.ModelInferRequest(model_name="zeros")
+    message.inputs.add(name="x", datatype="INT64", shape=[1]).contents.int64_contents.append(count)
+    return message
+
+
+@pytest.mark.parametrize("protocol", CLIENTS)
+def test_replies_that_are_not_taken_share_a_limit(tmp_path, protocol):
+    put(tmp_path / "zeros.onnx", ZEROS.onnx())
+    with Gated(tmp_path, tmp_path / "zeros.onnx", "--max-body=1MiB", "--max-buffered=2MiB") as server:
+        if protocol == "http":
+            connection = server.connect()
+            connection.sendall(post_of("zeros", zeros_request(2**23)))
+            leave = connection.close
+        else:
+            leave = server.stub().ModelStreamInfer(iter([zeros_message(2**22)] * 4)).cancel
+        wait_until(lambda: server.metric("nv_inference_request_success", model="zeros") == (protocol == "http" or 4))
+        status, answer = server.ask("/v2/models/zeros/infer", zeros_request(2**18))
+        assert (status, "have not taken" in answer["error"]) == (503, True)
+        assert answer_on(server.send(1)) == 2
+        assert server.ask(INFER, as_json(**number(1)) | {"id": "x" * 2**17})[0] == 503
+        leave()
+        wait_until(lambda: server.ask("/v2/models/zeros/infer", zeros_request(2**18))[0] == 200)
+
+
+def test_a_stream_that_is_made_to_wait_is_not_blamed_for_it(tmp_path):
+    data, headers, settings, window = 0, 1, 4, 8
+
+    def send(kind, payload, flags=0, stream=1):
+        connection.sendall(len(payload).to_bytes(3, "big") + struct.pack(">BBI", kind, flags, stream) + payload)
+
+    def framed(count, name):
+        message = zeros_message(count)
+        message.id = name
+        return struct.pack(">BI", 0, message.ByteSize()) + message.SerializeToString()
+
+    put(tmp_path / "zeros.onnx", ZEROS.onnx())
+    # HTTP/2 by hand, to take a large reply a byte at a time while the next request is half sent.
+    with Server(tmp_path, "--client-timeout=2") as server:
+        connection, second = server.connect("grpc"), framed(1, "second")
+        connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+        send(settings, struct.pack(">HI", 4, 0), stream=0)
+        path = b"/inference.GRPCInferenceService/ModelStreamInfer"
+        send(headers, b"\x83\x86\x01\x01x\x04" + bytes([len(path)]) + path, flags=4)
+        send(data, framed(2**19, "first") + second[:9])
+        for _ in range(27):
+            time.sleep(0.1)
+            send(window, struct.pack(">I", 1))
+        send(data, second[9:], flags=1)
+        for stream in (0, 1):
+            send(window, struct.pack(">I", 2**30), stream=stream)
+        frames, replies = connection.makefile("rb"), b""
+        while True:
+            head = frames.read(9)
+            payload = frames.read(int.from_bytes(head[:3], "big"))
+            replies += payload if head[3] == data else b""
+            if head[3] == headers and head[4] & 1:
+                break
+        assert (b"first" in replies, b"second" in replies) == (True, True)
+
+
+def test_a_dawdling_client_keeps_no_memory_from_an_earlier_request(tmp_path, monkeypatch):
+    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", str(2**20))  # So that what is freed leaves the process.
+    with Server(tmp_path, "--threads=1", "--client-timeout=600") as server:
+        for _ in range(12):
+            connection = server.connect()
+            connection.sendall(post_of("absent", {"id": "", "unused": "x" * 2**24}))
+            assert reply_on(connection)[0] == 404
+            connection.sendall(b"GET /v2 HT")
+        wait_until(lambda: psutil.Process(server.process.pid).memory_info().rss < 100 * 2**20)
+        connection.sendall(b"TP/1.1\r\n\r\n")
+        assert reply_on(connection)[0] == 200
+
+
+def test_an_empty_tensor_cannot_claim_endless_rows(tmp_path):
+    table = nets.floats("n", "m")
+    put(tmp_path / "same.onnx", nets.Net("same", {"x": table}, {"y": table}, "y = Identity(x)").onnx())
+    with Server(tmp_path) as server:
+        classes = {"outputs": [{"name": "y", "parameters": {"classification": 1}}]}
+        for rows, status in ((3, 200), (2**22, 200), (2**22 + 1, 400), (2**50, 400)):
+            assert server.ask("/v2/models/same/infer", as_json(x=np.empty((rows, 0), "f")) | classes)[0] == status
+
+
+def test_a_request_may_run_only_for_the_hang_timeout(tmp_path):
+    with Gated(tmp_path, "--hang-timeout=0.3") as server:
+        status, answer = reply_on(server.send(HOLD))
+        assert (status, "0.3 s" in answer["error"]) == (503, True)
+        assert answer_on(server.send(1)) == 2
+
+
 def test_what_is_not_the_ports_protocol_is_refused(server):
     for protocol, data in (("http", b"\x16\x03\x01"), ("http", b"GET\r\n\r\n"), ("grpc", b"GET /v2 HTTP/1.1\r\n\r\n")):
         connection = server.connect(protocol)
@@ -322,5 +424,6 @@ def test_mistakes_on_the_command_line(tmp_path, server):
         *FREE_PORTS, put(tmp_path / "a.onnx", ""), put(tmp_path / "a.plan", "")
     )
     assert "first line is empty" in said(tmp_path / "a.onnx", "--token-file", put(tmp_path / "token", "\n"), status=2)
+    assert "--tls-cert" in said(*FREE_PORTS, tmp_path / "a.onnx", "--tls-cert", "", "--tls-key", "", status=2)
     assert "already in use" in said(tmp_path / "a.onnx", f"--http-port={server.ports['http']}")
     assert "failed to load 'a'" in said(*FREE_PORTS, tmp_path / "a.onnx")
