@@ -191,8 +191,9 @@ def test_loading_never_leaves_the_folder_or_runs_its_scripts(server, folder):
     for file in ("../../../secret.onnx", str(folder.parent / "secret.onnx")):
         with pytest.raises(InferenceServerException, match="not a file in the model's folder"):
             triton.load_model("net", config=json.dumps({"default_model_filename": file}))
-    with pytest.raises(InferenceServerException, match="only when the command line names it"):
-        triton.load_model("net", config=json.dumps({"default_model_filename": "model.py"}))
+    for file in ("model.py", "model.py:model"):
+        with pytest.raises(InferenceServerException, match="only when the command line names it"):
+            triton.load_model("net", config=json.dumps({"default_model_filename": file}))
     with pytest.raises(InferenceServerException, match="cannot honour 'file:1/model.onnx'"):  # noqa: RUF043
         triton.load_model("net", files={"file:1/model.onnx": b"x"})
     labels = {"output": [{"name": "y", "label_filename": "../first.onnx"}]}
