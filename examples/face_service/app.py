@@ -6,15 +6,16 @@ from typing import Any
 
 import flask
 from faces import Faces
-from werkzeug.exceptions import HTTPException
+from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
 import treadle
 
+MOST_BYTES = 32 << 20
 OPTIONS = {"isolated": True} if os.getenv("FACE_ISOLATED") == "1" else {}
 FACES = Faces(pathlib.Path(os.getenv("FACE_MODELS", "models")), **OPTIONS)
 
 app = flask.Flask(__name__)
-app.config["MAX_CONTENT_LENGTH"] = 32 << 20
+app.config["MAX_CONTENT_LENGTH"] = MOST_BYTES + 1  # Flask cuts a chunked body off here, and raises nothing.
 
 
 @app.get("/")
@@ -24,8 +25,15 @@ def page() -> flask.Response:
 
 @app.post("/faces")
 def faces() -> Any:
-    """The body is a picture's file."""
-    return {"faces": FACES(flask.request.get_data())}
+    """The body is a picture's file, or a form with one."""
+    request = flask.request
+    files = [file for _, file in request.files.items(multi=True)] if "multipart" in request.mimetype else []
+    if len(files) > 1:
+        flask.abort(400, "send one picture at a time")
+    file = files[0].read() if files else request.get_data()
+    if len(file) > MOST_BYTES:
+        raise RequestEntityTooLarge
+    return {"faces": FACES(file)}
 
 
 @app.get("/health")

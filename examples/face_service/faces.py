@@ -1,5 +1,6 @@
 """Two detectors propose faces, and MTCNN's three nets vote on each."""
 
+import itertools
 import pathlib
 from typing import Any
 
@@ -12,23 +13,24 @@ JUDGES = {"mtcnn-pnet": 12, "mtcnn-rnet": 24, "mtcnn-onet": 48}
 MOST_PIXELS = 64_000_000
 
 
-def find(folder: pathlib.Path, *patterns: str) -> pathlib.Path:
-    """The first model whose name fits; a plan before an ONNX file."""
-    for pattern in patterns:
-        for path in sorted([*folder.glob(f"{pattern}*.engine"), *folder.glob(f"{pattern}*.onnx")]):
-            return path
-    raise FileNotFoundError(f"{folder} has no {' or '.join(patterns)} model; see README.md")
+def find(folder: pathlib.Path, *words: str) -> pathlib.Path:
+    """The first model with one of `words` in its name; a plan before an ONNX file."""
+    for word, suffix in itertools.product(words, (".engine", ".onnx")):
+        for path in sorted(folder.glob(f"*{suffix}")):
+            if word in path.name.lower() and not path.name.startswith("."):
+                return path
+    raise FileNotFoundError(f"{folder} has no model with {' or '.join(words)} in its name; set FACE_MODELS")
 
 
 class Faces:
     """Five models. Safe from any thread, with no lock."""
 
     def __init__(self, folder: pathlib.Path, **options: Any) -> None:
-        self.main = treadle.Detector(find(folder, "scrfd", "yunet"), **options)
-        self.spare = treadle.Detector(find(folder, "ultraface"), **options)
+        self.main = treadle.Detector(find(folder, "scrfd", "det_", "yunet"), **options)
+        self.spare = treadle.Detector(find(folder, "ultraface", "rfb"), **options)
         self.judges = {
             size: treadle.load(
-                find(folder, name),
+                find(folder, name.removeprefix("mtcnn-")),
                 shapes={f"input_{number}": ((1, size, size, 3), (64, size, size, 3))},
                 **options,
             )

@@ -1,6 +1,7 @@
 """Sends a recording to the server, and prints each phrase as it comes back."""
 
 import argparse
+import signal
 from collections.abc import Iterator
 
 import av
@@ -25,6 +26,7 @@ if __name__ == "__main__":
     parser.add_argument("recording")
     parser.add_argument("--address", default="localhost:50051")
     options = parser.parse_args()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it with no traceback.
     try:
         # Read first, as gRPC hides the cause of an error in a stream of requests.
         audio = [messages.Audio(samples=samples) for samples in read(options.recording)]

@@ -50,4 +50,9 @@ if __name__ == "__main__":
         parser.add_argument(name, type=pathlib.Path)
     parser.add_argument("--address", default="localhost:50051")
     options = parser.parse_args()
-    serve(Transcriber(options.silero, options.encoder, options.vocabulary), options.address)
+    try:
+        serve(Transcriber(options.silero, options.encoder, options.vocabulary), options.address)
+    except (treadle.Error, OSError, RuntimeError) as error:  # gRPC raises the last where it cannot listen.
+        raise SystemExit(error) from None
+    except KeyboardInterrupt:  # While the models load.
+        raise SystemExit(130) from None

@@ -4,11 +4,16 @@ Writes the video with both drawn on it, and prints a line of JSON for each clip.
 """
 
 import argparse
+import codecs
 import collections
 import concurrent.futures
 import itertools
 import json
 import pathlib
+import signal
+import sys
+import threading
+import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -20,6 +25,7 @@ import treadle
 from treadle import pictures
 
 FAST, SLOW, PEOPLE, SHORT_SIDE = 32, 8, 32, 256
+MOST_DAMAGED = 250  # Frames in a row.
 Clip = list[tuple[np.ndarray, treadle.Detections]]
 
 
@@ -50,8 +56,36 @@ class Actions:
 
 
 def read(source: cv2.VideoCapture) -> Iterator[np.ndarray]:
-    while (frame := source.read()[1]) is not None:
+    """OpenCV reports a damaged frame just as it does the end, so only a run of failures is the end."""
+    failures, last = 0, time.monotonic()
+    # A stream that has stalled fails too, but takes 30 s over it each time.
+    while failures <= MOST_DAMAGED and (failures == 0 or time.monotonic() - last < 20):
+        if (frame := source.read()[1]) is None:
+            failures += 1
+            continue
+        if failures:
+            print(f"skipped {failures} damaged frames", file=sys.stderr)
         yield frame
+        failures, last = 0, time.monotonic()
+
+
+def until_stopped(frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """Ctrl-C or a supervisor ends the frames and not the program, so that all those read are written."""
+    stopped = threading.Event()
+
+    def stop(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A second Ctrl-C waits for less.
+        stopped.set()
+
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGTERM, stop)
+    return itertools.takewhile(lambda _: not stopped.is_set(), frames)
+
+
+def read_names(path: pathlib.Path) -> list[str]:
+    content = path.read_bytes()
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return [line.strip() for line in content.decode("utf-16" if is_wide else "utf-8-sig", "replace").splitlines()]
 
 
 def clips(frames: Iterable[np.ndarray], detector: treadle.Detector) -> Iterator[Clip]:
@@ -84,7 +118,8 @@ def process(all_clips: Iterable[Clip], actions: Actions, names: list[str], out: 
     def write(number: int, annotating: concurrent.futures.Future[Any]) -> None:
         frames, people = annotating.result()
         for frame in frames:
-            out.write(frame)
+            if out.write(frame) is False:  # OpenCV 4 gives None.
+                raise OSError("the video cannot be written; is the disk full?")
         print(json.dumps({"first_frame": number * FAST, "frames": len(frames), "people": people}), flush=True)
 
     with concurrent.futures.ThreadPoolExecutor(2) as annotators, concurrent.futures.ThreadPoolExecutor(1) as writer:
@@ -102,12 +137,12 @@ def main() -> None:
     parser.add_argument("detector", help="a YOLO model, whose class 0 is a person")
     parser.add_argument("slowfast")
     parser.add_argument("source", help="a file, or a stream's address")
-    parser.add_argument("output", type=pathlib.Path, help="a new .mp4 file")
+    parser.add_argument("output", type=pathlib.Path, help="a new .mp4 or .mkv file")
     parser.add_argument("--names", type=pathlib.Path, help="a text file with an action's name on each line")
     options = parser.parse_args()
     if options.output.exists():
         raise SystemExit(f"{options.output} exists already")
-    names = options.names.read_text("utf-8-sig", "replace").splitlines() if options.names else []
+    names = read_names(options.names) if options.names else []
 
     source = cv2.VideoCapture(options.source)
     frames = read(source)
@@ -120,9 +155,11 @@ def main() -> None:
     if not out.isOpened():
         raise SystemExit(f"cannot write {options.output}")
     try:
-        process(clips(itertools.chain([first], frames), detector), actions, names, out)
+        process(clips(until_stopped(itertools.chain([first], frames)), detector), actions, names, out)
     finally:
         out.release()
+    if not cv2.VideoCapture(str(options.output)).isOpened():
+        raise SystemExit(f"{options.output} could not be finished; is the disk full?")
 
 
 if __name__ == "__main__":
@@ -130,5 +167,5 @@ if __name__ == "__main__":
         main()
     except (treadle.Error, OSError) as error:
         raise SystemExit(error) from None
-    except KeyboardInterrupt:  # How a live stream ends. The output is complete up to the last clip.
+    except KeyboardInterrupt:  # While the models load, or for the second time.
         raise SystemExit(130) from None

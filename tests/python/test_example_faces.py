@@ -140,6 +140,30 @@ def test_a_body_past_the_limit_is_refused_unread(port):
     assert ask(port, "/faces", b"", {"Content-Length": str(33 << 20)})[0] == 413
 
 
+def test_a_chunked_body_past_the_limit_is_refused_and_not_cut_short(port):
+    whole = picture(1).ljust(32 << 20, b"\0")
+    assert boxes_in(port, iter([whole])) == [BOXES[1]]
+    assert ask(port, "/faces", iter([whole, b"\0"]))[0] == 413
+
+
+def test_a_form_may_carry_the_picture(port):
+    def send(*contents):
+        head = b'--edge\r\nContent-Disposition: form-data; name="file"; filename="a.png"\r\n\r\n'
+        body = b"".join(head + content + b"\r\n" for content in contents) + b"--edge--\r\n"
+        return ask(port, "/faces", body, {"Content-Type": "multipart/form-data; boundary=edge"})
+
+    assert send(picture(1)) == ask(port, "/faces", picture(1))
+    assert send()[0] == send(picture(0), picture(1))[0] == 400
+
+
+def test_models_are_found_by_the_names_they_come_with_and_plans_first(tmp_path):
+    for name in ("._version-RFB-320.onnx", "version-RFB-320.onnx", "yunet-n.onnx", "yunet.engine"):
+        (tmp_path / name).touch()
+    find = examples.module("face_service", "faces").find
+    assert find(tmp_path, "ultraface", "rfb").name == "version-RFB-320.onnx"
+    assert find(tmp_path, "scrfd", "yunet").name == "yunet.engine"
+
+
 def test_the_page_outlines_the_faces_of_a_dropped_photograph(port):
     playwright = pytest.importorskip("playwright.sync_api")
     if not shutil.which("chromium"):
@@ -187,6 +211,35 @@ def test_two_engines_classify_however_many_crops_there_are(models, tmp_path):
     none, bad, one = map(json.loads, result.stdout.splitlines())
     assert none["faces"] == [] and bad["error"]
     assert [(face["box"], face["class"]) for face in one["faces"]] == [(BOXES[1], "dark"), (BOXES[2], "bright")]
+
+
+def colours(classes):
+    """Scores each of the first channels by its mean, in half precision and at any size."""
+    return Net(
+        f"colours{classes}",
+        {"x": ("float16", ("n", 3, "h", "w"))},
+        {"y": ("float32", ("n", classes, 1, 1))},
+        f"""wide = Cast<to = 1>(x)  means = GlobalAveragePool(wide)
+            first = Constant<value_ints = {list(range(classes))}>()  y = Gather<axis = 1>(means, first)""",
+    )
+
+
+def test_two_engines_follow_the_classifiers_signature(models, tmp_path):
+    (tmp_path / "one.png").write_bytes(picture(2))
+
+    def run(classes):
+        paths = models / "ultraface.onnx", files.onnx_file(colours(classes)), tmp_path / "one.png"
+        return examples.run("two_engines/two_engines.py", *paths, "--mean", 100, 0, 0, "--std", 1)
+
+    assert [face["class"] for face in json.loads(run(2).stdout)["faces"]] == ["yes", "yes"]
+    assert run(3).stderr == "the classifier gives 3 scores for a crop, and must give two\n"
+
+
+def test_two_engines_are_silent_when_their_reader_leaves(models, tmp_path):
+    paths = models / "ultraface.onnx", models / "mtcnn-rnet.onnx", tmp_path / "missing.png"
+    with examples.start("two_engines/two_engines.py", *paths) as process:
+        process.stdout.close()
+        assert process.stderr.read() == ""
 
 
 def test_two_real_engines_tell_a_face_from_a_cat():

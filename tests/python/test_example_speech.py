@@ -5,6 +5,8 @@ import difflib
 import importlib.util
 import json
 import queue
+import signal
+import socket
 import struct
 
 import numpy as np
@@ -150,6 +152,24 @@ def test_the_client_prints_phrases_and_names_a_file_that_it_cannot_read(address,
     (tmp_path / "bad.wav").write_bytes(b"not audio")
     result = examples.run("speech_grpc/client.py", tmp_path / "bad.wav", "--address", address)
     assert result.returncode == 1 and result.stderr.startswith(f"cannot read {tmp_path / 'bad.wav'}")
+
+
+def test_the_client_is_silent_at_ctrl_c(tmp_path):
+    (tmp_path / "a.wav").write_bytes(wav(recording("ab")))
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        at = f"127.0.0.1:{mute.getsockname()[1]}"
+        with examples.start("speech_grpc/client.py", tmp_path / "a.wav", "--address", at) as process, mute.accept()[0]:
+            process.send_signal(signal.SIGINT)
+            assert process.communicate() == ("", "")
+
+
+@pytest.mark.parametrize("vocabulary", ["missing.json", "vocab.json"])
+def test_a_server_that_cannot_start_says_why(address, tmp_path, vocabulary):
+    (tmp_path / "vocab.json").write_text("{}")
+    models = files.onnx_file(LOUDNESS), files.onnx_file(LEVELS), tmp_path / vocabulary
+    result = examples.run("speech_grpc/server.py", *models, "--address", address)
+    assert result.returncode == 1 and "Traceback" not in result.stderr
+    assert (address if vocabulary == "vocab.json" else vocabulary) in result.stderr
 
 
 @pytest.mark.timeout(600)

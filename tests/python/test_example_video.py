@@ -1,9 +1,14 @@
 """examples/video_actions. The generated detector sees 40 people in a bright frame, and nobody in a dark one."""
 
+import contextlib
 import functools
 import http.server
+import itertools
 import json
+import resource
+import signal
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,6 +22,7 @@ pytest.importorskip("torch")
 
 SCRIPT = "video_actions/video_actions.py"
 PEOPLE = 40
+video_actions = examples.module("video_actions", "video_actions")
 
 
 def crowd():
@@ -84,6 +90,65 @@ def test_a_stream_and_the_generated_slowfast(video, tmp_path):
         clips = annotate(files.onnx_file(crowd()), tmp_path / "slowfast.onnx", address, tmp_path / "out.mp4")
         server.shutdown()
     assert [len(clip["people"]) for clip in clips] == [0, PEOPLE, PEOPLE]
+
+
+def noise(path, codec, frames):
+    out = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*codec), 10, (96, 96))
+    for frame in np.random.default_rng(0).integers(0, 100, (frames, 96, 96, 3), np.uint8):
+        out.write(frame)
+    out.release()
+    return path
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_reading_goes_on_past_damaged_frames(tmp_path, capsys, seed):
+    content = bytearray(noise(tmp_path / "in.mp4", "mp4v", 100).read_bytes())
+    start, length = np.random.default_rng(seed).integers(len(content) // 8, len(content) // 2), len(content) // 20
+    content[start : start + length] = bytes(length)
+    (tmp_path / "in.mp4").write_bytes(content)
+    assert 90 < len(list(video_actions.read(cv2.VideoCapture(str(tmp_path / "in.mp4"))))) < 100
+    assert "damaged frames" in capsys.readouterr().err
+
+
+def test_a_stream_that_has_stalled_is_not_asked_again():
+    source = mock.Mock(**{"read.return_value": (False, None)})
+    with mock.patch.object(video_actions, "time", **{"monotonic.side_effect": itertools.count(0, 30)}):
+        assert (list(video_actions.read(source)), source.read.call_count) == ([], 1)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_live_stream_that_is_stopped_leaves_a_whole_video(tmp_path, stop):
+    class Camera(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
+            with contextlib.suppress(ConnectionError):
+                while True:
+                    self.wfile.write(cv2.imencode(".jpg", np.full((96, 96, 3), 220, np.uint8))[1].tobytes())
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Camera) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        models, address = map(files.onnx_file, (crowd(), SIDES)), f"http://127.0.0.1:{server.server_port}/live.mjpeg"
+        with examples.start(SCRIPT, *models, address, tmp_path / "out.mp4") as process:
+            lines = [process.stdout.readline()]
+            process.send_signal(stop)
+            lines += process.stdout
+            assert (process.wait(), process.stderr.read()) == (0, "")
+        server.shutdown()
+    assert len(frames_of(tmp_path / "out.mp4")) == sum(json.loads(line)["frames"] for line in lines) > 32
+
+
+def test_a_full_disk_is_an_error_and_what_fitted_can_be_played(tmp_path):
+    arguments = *map(files.onnx_file, (crowd(), SIDES)), noise(tmp_path / "in.avi", "MJPG", 600), tmp_path / "out.mkv"
+    with examples.start(SCRIPT, *arguments) as process:
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (300_000, 300_000))
+        assert process.communicate()[1].endswith("is the disk full?\n") and process.returncode == 1
+    assert len(frames_of(tmp_path / "out.mkv")) > 32
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_names_read_the_same_however_they_were_saved(tmp_path, encoding):
+    (tmp_path / "names.txt").write_bytes("sit \r\ncafé\r\n".encode(encoding))
+    assert video_actions.read_names(tmp_path / "names.txt") == ["sit", "café"]
 
 
 def test_the_source_is_never_written_over(video):

@@ -28,6 +28,10 @@ def run(script, *arguments, **variables):
     return _launch(subprocess.run, script, arguments, variables, capture_output=True, timeout=240)
 
 
+def start(script, *arguments, **how):
+    return _launch(subprocess.Popen, script, arguments, {}, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **how)
+
+
 def output_of(script, *arguments, **variables):
     """What it printed, having checked that it ended well and silently."""
     result = run(script, *arguments, **variables)
