@@ -36,6 +36,8 @@ constexpr const char* variable = "TREADLE_TRACE";
 // About the most that a browser opens.
 constexpr std::size_t most_file_bytes = std::size_t{512} << 20;
 constexpr std::size_t most_unwritten = 1 << 20;
+// Perfetto drops a slice that overlaps the last by a nanosecond, and rounds times by more after months of uptime.
+constexpr std::chrono::nanoseconds slice_gap{50};
 
 /// When a request arrived, was queued, started, ended and was handed back.
 using Moments = std::array<Time, 5>;
@@ -119,7 +121,8 @@ class Tracks {
     fmt::format_to(std::back_inserter(out),
                    ",\n"
                    R"({{"ph":"X","name":"{}","pid":{},"tid":{},"ts":{:.3f},"dur":{:.3f},"args":{{{}}}}})",
-                   name, process_, track, microseconds(start.time_since_epoch()), microseconds(end - start), details);
+                   name, process_, track, microseconds(start.time_since_epoch()),
+                   microseconds(std::max<Duration>(end - start - slice_gap, {})), details);
   }
 
   std::filesystem::path path_;

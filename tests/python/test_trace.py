@@ -20,14 +20,14 @@ def trace(tmp_path, monkeypatch):
 
 
 def tracks_in(path):
-    """Each track's slices in order of time, by process and name. They never overlap."""
+    """Each track's slices in order of time, by process and name. They never overlap, even when rounded."""
     events = json.loads(path.read_text())
     names = {(e["pid"], e["tid"]): e["args"]["name"] for e in events if e["name"] == "thread_name"}
     tracks = collections.defaultdict(list)
     for event in sorted((event for event in events if event["ph"] == "X"), key=lambda event: event["ts"]):
         tracks[event["pid"], names[event["pid"], event["tid"]]].append(event)
     for slices in tracks.values():
-        assert all(a["dur"] >= 0 and a["ts"] + a["dur"] <= b["ts"] + 0.01 for a, b in itertools.pairwise(slices))
+        assert all(a["dur"] == 0 or 0 < a["dur"] <= b["ts"] - a["ts"] - 0.02 for a, b in itertools.pairwise(slices))
     return tracks
 
 
