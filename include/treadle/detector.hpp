@@ -30,8 +30,8 @@ struct DetectorOptions {
   std::vector<std::string> names;
   /// Whether pixels are given as BGR. Files decode as they are.
   bool bgr = false;
-  /// See Resizing. The families' own code does without.
-  bool antialias = false;
+  /// See Resizing. Unless given, only Ultra-Light does, whose small input loses faces without it.
+  std::optional<bool> antialias;
   std::int64_t max_pixels = pictures::usual_max_pixels;
 };
 

@@ -16,7 +16,7 @@ from treadle._futures import Future
 from treadle._loading import _find_onnxruntime
 from treadle._model import Model, _check_call_options
 from treadle._options import Options, Path, Resolved
-from treadle._pictures import Size, as_count, as_picture, as_size
+from treadle._pictures import Size, as_count, as_picture, as_size, is_one_picture
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -89,8 +89,8 @@ class DetectionFuture(Future):
 class Detector:
     """Finds things in pictures with a model of a known family. Safe from any thread, callbacks included.
 
-    A picture is a path, a file's bytes, or uint8 pixels on the host or the card. `score`, `overlap` and `max_results`
-    are the family's own unless given. docs/pictures.md describes each option; the rest are those of `load`.
+    A picture is a path, a file's bytes, or uint8 pixels on the host or the card. `score`, `overlap`, `max_results`
+    and `antialias` are the family's unless given. docs/pictures.md describes each option; the rest are those of `load`.
     """
 
     def __init__(
@@ -104,7 +104,7 @@ class Detector:
         size: Size | None = None,
         names: Iterable[str] | None = None,
         bgr: bool = False,
-        antialias: bool = False,
+        antialias: bool | None = None,
         max_pixels: int | None = None,
         **options: Unpack[Options],
     ) -> None:
@@ -120,7 +120,7 @@ class Detector:
             "size": None if size is None else as_size(size),
             "names": None if names is None else list(map(str, names)),
             "bgr": bool(bgr),
-            "antialias": bool(antialias),
+            "antialias": None if antialias is None else bool(antialias),
             "max_pixels": None if max_pixels is None else as_count("max_pixels", max_pixels, 2**62),
         }
         resolved = Resolved(options)
@@ -158,7 +158,7 @@ class Detector:
 
         An error is raised in its turn. With `return_errors`, a picture that fails yields its error, and the rest go on.
         """
-        if isinstance(pictures, str | bytes | pathlib.PurePath):
+        if is_one_picture(pictures):
             raise InvalidInput("map takes several pictures, such as a list of paths; call the detector for one")
         _check_call_options(priority, timeout, True)
         mapping = self.model._target.map(priority, timeout)

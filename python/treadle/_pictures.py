@@ -1,5 +1,6 @@
 """Pictures and the picture steps' options, checked and put in the form that C++ reads."""
 
+import io
 import numbers
 import os
 import sys
@@ -45,14 +46,25 @@ def as_picture(value: Any, bgr: bool = False) -> Any:
     if hasattr(value, "__dlpack__") or hasattr(value, "__array__") or isinstance(value, memoryview):
         return value
     if hasattr(value, "read") and isinstance(content := value.read(), bytes):
+        if not content:
+            raise InvalidInput("the open file is empty, or has been read already; seek(0), or keep its bytes")
         return np.frombuffer(content, np.uint8)
     hint = "; give several to `map`" if isinstance(value, list | tuple) else ""
     raise InvalidInput(f"a picture is a path, a file's bytes or an array, and this is {type(value).__name__}{hint}")
 
 
+def is_one_picture(value: Any) -> bool:
+    """Whether iterating would give its letters, lines or rows, and not pictures. A row would pass for a grey one."""
+    shape = getattr(value, "shape", ())
+    is_file = isinstance(value, str | bytes | bytearray | os.PathLike | io.RawIOBase | io.BufferedIOBase)
+    return is_file or len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4)
+
+
 def _from_pillow(image: Any) -> np.ndarray:
     from PIL import ImageOps
 
+    if image.mode in ("I", "F"):  # They have no set range, and Pillow would clip them.
+        raise InvalidInput(f"the Pillow image's mode is {image.mode!r}; scale it to levels from 0 to 255, as mode 'L'")
     try:
         upright = ImageOps.exif_transpose(image)
         if upright.mode.startswith("I;16"):  # Pillow's own conversion would clip these, and not scale them.

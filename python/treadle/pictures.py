@@ -16,7 +16,17 @@ import numpy as np
 from treadle import _native
 from treadle._errors import InvalidInput
 from treadle._options import Path, _device_name
-from treadle._pictures import Format, Size, as_count, as_format, as_picture, as_resizing, as_rows, as_size
+from treadle._pictures import (
+    Format,
+    Size,
+    as_count,
+    as_format,
+    as_picture,
+    as_resizing,
+    as_rows,
+    as_size,
+    is_one_picture,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -101,6 +111,8 @@ def clip(
     **format: Unpack[Format],
 ) -> Any:
     """As `normalise`, for a video's frames: [1, 3, frames, height, width]."""
+    if is_one_picture(frames):
+        raise InvalidInput("clip takes several pictures, such as a list of frames; it does not decode a video")
     resizing = None if size is None else as_resizing(size, fit, pad, antialias)
     return _native.normalise([as_picture(frame, bgr) for frame in frames], bool(bgr), resizing, as_format(format), True)
 

@@ -35,8 +35,11 @@ Recipe recipe_for(runtime::Service& model, const DetectorOptions& options) {
   try {
     recipe.learn(model.call({.inputs = {zeros}, .internal = runs_as_it_is}).release());
   } catch (const ModelError& error) {
-    throw ModelError(fmt::format("as '{}' at {}x{}: {}", recipe.family.name, recipe.resizing.size.width,
-                                 recipe.resizing.size.height, error.what()));
+    const auto [width, height] = recipe.resizing.size;
+    const bool is_odd = options.size && (width % 32 != 0 || height % 32 != 0);
+    throw ModelError(fmt::format("as '{}' at {}x{}{}: {}", recipe.family.name, width, height,
+                                 is_odd ? " (most detectors need each side of size to be a multiple of 32)" : "",
+                                 error.what()));
   }
   if (model.card() != nullptr) model.warm_up({zeros.shape()});
   return recipe;

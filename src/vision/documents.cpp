@@ -67,7 +67,7 @@ Notes Notes::parse(const std::string& metadata) {
 std::string to_settings(const DetectorOptions& options) {
   json settings{
       {"family", options.family}, {"names", options.names}, {"bgr", options.bgr}, {"max_pixels", options.max_pixels}};
-  settings["antialias"] = options.antialias;
+  if (options.antialias) settings["antialias"] = *options.antialias;
   if (options.score) settings["score"] = *options.score;
   if (options.overlap) settings["overlap"] = *options.overlap;
   if (options.max_results) settings["max_results"] = *options.max_results;
@@ -79,7 +79,7 @@ DetectorOptions from_settings(const std::string& settings) {
   const json given = json::parse(settings);
   DetectorOptions options{
       .family = given["family"], .names = given["names"], .bgr = given["bgr"], .max_pixels = given["max_pixels"]};
-  options.antialias = given["antialias"];
+  if (given.contains("antialias")) options.antialias = given["antialias"].get<bool>();
   if (given.contains("score")) options.score = given["score"].get<float>();
   if (given.contains("overlap")) options.overlap = given["overlap"].get<float>();
   if (given.contains("max_results")) options.max_results = given["max_results"].get<int>();

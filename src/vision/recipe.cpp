@@ -55,7 +55,7 @@ Recipe::Recipe(const Signature& signature, const std::string& metadata, const De
       max_pixels(options.max_pixels) {
   const TensorSpec& input = signature.inputs.front();
   outline.size = resizing.size = choose_size(signature, outline.notes, family, options.size);
-  resizing.antialias = options.antialias;
+  resizing.antialias = options.antialias.value_or(family.resizing.antialias);
   // A model that takes levels normalises them itself.
   format = input.dtype == DType::uint8 ? pictures::Format{.channels = family.format.channels} : family.format;
   format.channels_last = has_channels_last(input.shape);

@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import functools
+import io
 import json
 import subprocess
 import sys
@@ -108,11 +109,33 @@ def shared(device):
 def test_each_layout_is_recognised_and_read(device, layout):
     family = layout.split()[0]
     expected = reference(family, generated(layout), SIZE)
-    with treadle.Detector(generated(layout), device=device, **FEW) as detector:
+    with treadle.Detector(generated(layout), device=device, antialias=False, **FEW) as detector:
         assert (detector.family, detector.size, detector.device) == (family, SIZE, device)
         for picture in WIDE, TALL, saved(WIDE), WIDE[:1, :1]:
             assert len(detector(picture)) > 5
             assert_same(detector(picture), expected(picture), 0.2)
+
+
+@pytest.mark.parametrize("isolated", [False, True])
+@pytest.mark.parametrize(("layout", "antialiases"), [("ultra-light", True), ("yunet", False)])
+def test_only_ultra_light_antialiases_unless_told(layout, antialiases, isolated):
+    stripes = np.zeros((384, 768), np.uint8)
+    stripes[:, 1::3] = 255  # Shrunk to a third, they are white to OpenCV, and dark grey on average.
+
+    def boxes(**options):
+        with treadle.Detector(generated(layout), device="cpu", isolated=isolated, **options, **FEW) as detector:
+            return detector(stripes).boxes.tolist()
+
+    assert boxes(antialias=antialiases) == boxes() != boxes(antialias=not antialiases)
+
+
+def test_map_refuses_one_picture_and_takes_a_stack():
+    detector = shared("cpu")
+    for one in WIDE, WIDE[..., 0], "photo.jpg", bytearray(saved(WIDE)), io.BytesIO(saved(WIDE)):
+        with pytest.raises(treadle.InvalidInput, match="several pictures"):
+            list(detector.map(one))
+    for stack in np.stack([WIDE, WIDE]), np.stack([WIDE, WIDE])[..., 0]:
+        assert len(list(detector.map(stack))) == 2
 
 
 def test_ultralytics_names_its_classes():
@@ -215,6 +238,8 @@ def test_what_is_no_detector_is_refused():
         treadle.Detector(model_file("wrong grid", (128, 128), scrfd(3, True, ())), device="cpu")
     with pytest.raises(treadle.ModelError, match="not a detector"):
         treadle.Detector(model_file("turned boxes", SIZE, ultralytics(1), metadata=ULTRALYTICS | {"task": "obb"}))
+    with pytest.raises(treadle.ModelError, match="use the export with postprocessing"):
+        treadle.Detector(model_file("offsets", SIZE, [sparse(1, 400, 2), uniform(-2, 2, 1, 400, 4)]), device="cpu")
 
 
 @pytest.mark.parametrize(
@@ -370,16 +395,17 @@ PHOTOGRAPHS = "astronaut.png", "camera.png", "cat.png", "coffee.png", "rocket.jp
     ],
 )
 def test_real_models_find_the_known_faces(device, family, name, counts):
-    """The known counts come from Pillow's antialiased resize, and the reference's boxes from OpenCV's."""
-    smooth = treadle.Detector(sample(name), device=device, antialias=True, **FEW)
-    with smooth, treadle.Detector(sample(name), device=device, **FEW) as detector:
+    """The defaults give the known counts. They give OpenCV's boxes too, except that Ultra-Light antialiases."""
+    plain = treadle.Detector(sample(name), device=device, antialias=False, **FEW)
+    with plain, treadle.Detector(sample(name), device=device, **FEW) as detector:
         assert detector.family == family
         expected = reference(family, sample(name), detector.size)
         for photograph, count in zip(PHOTOGRAPHS, counts, strict=True):
             file = sample(f"images/{photograph}").read_bytes()
-            assert len(smooth(file)) == count, photograph
-            assert len(detector(file)) == count or family == "ultra-light", photograph
-            assert_same(detector(file), expected(file), 1, 0.01, in_order=False)
+            assert len(detector(file)) == count, photograph
+            assert_same(plain(file), expected(file), 1, 0.01, in_order=False)
+            if family != "ultra-light" or photograph in ("astronaut.png", "camera.png"):
+                assert_same(detector(file), expected(file), 2, 0.01, in_order=False)
         astronaut = pictures.decode(sample("images/astronaut.png"))
         for orientation in STORED:
             file = saved(astronaut, orientation=orientation, quality=95)
@@ -416,3 +442,8 @@ def test_an_open_size_can_be_chosen_and_a_video_frame_read():
     found = treadle.Detector(path, device="cpu", size=(320, 256), bgr=True)(frame)
     assert len(found) == 1
     assert_same(found, reference("yunet", path, (320, 256))(frame[..., ::-1]), 1, 0.01)
+
+
+def test_a_size_that_the_model_cannot_take_gets_a_hint():
+    with pytest.raises(treadle.ModelError, match=r"at 500x375 .*multiple of 32"):
+        treadle.Detector(sample("models/yunet-n-dynamic.onnx"), device="cpu", size=(500, 375))

@@ -3,6 +3,8 @@
 import ctypes.util
 import io
 import struct
+import subprocess
+import sys
 import zlib
 
 import cv2
@@ -62,6 +64,7 @@ FILES = {
     "WebP animated": two_frames("WEBP", lossless=True),
     "TIFF": saved(PIXELS, "TIFF"),
     "TIFF LZW, of two pages": two_frames("TIFF", compression="tiff_lzw"),
+    "TIFF with alpha": saved(np.dstack([PIXELS, PIXELS[..., 0]]), "TIFF"),
     "TIFF of a fax": saved(IMAGE.convert("1"), "TIFF", compression="group4"),
     "TIFF of JPEG": saved(PIXELS, "TIFF", compression="jpeg"),
     "BMP": saved(PIXELS, "BMP"),
@@ -105,6 +108,41 @@ def test_sixteen_bits_become_eight(kind):
 def test_a_bmp_may_run_downwards():
     file = FILES["BMP"]
     assert_levels(pictures.decode(file[:22] + struct.pack("<i", -131) + file[26:]), PIXELS[::-1])
+
+
+def bmp(width, height, palette, indices):
+    header = struct.pack("<IIIIiiHHIIiiII", 0, 0, 54 + len(palette), 40, width, height, 1, 8, 0, 0, 0, 0, 0, 0)
+    return b"BM" + header + palette + indices
+
+
+def test_colours_that_a_bmps_palette_lacks_never_come_from_another_picture():
+    indices = bytes(range(256))
+    assert (pictures.decode(bmp(256, 1, 1024 * b"x", indices)) == ord("x")).all()
+    assert not pictures.decode(bmp(256, 1, bytes(8), indices)).any()
+
+
+def test_a_bmp_too_short_for_its_size_takes_no_memory():
+    script = f"""
+import resource, pytest, treadle
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+pytest.raises(treadle.InvalidInput, treadle.pictures.decode, {bmp(16000, 16000, bytes(8), bytes(99))})
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", script], timeout=120)) < 50_000
+
+
+def test_a_pngs_exif_may_follow_its_pixels():
+    file = saved(PIXELS, "PNG", 6)
+    start, pixels = file.index(b"eXIf") - 4, file.index(b"IDAT") - 4
+    assert_levels(pictures.decode(file[:start] + file[pixels:-12] + file[start:pixels] + file[-12:]), PIXELS)
+
+
+def test_a_tiff_whose_jpeg_ends_early_is_refused():
+    file = bytearray(FILES["TIFF of JPEG"])
+    scan = file.index(b"\xff\xda")
+    file[scan + 500 : scan + 502] = b"\xff\xd9"
+    with pytest.raises(treadle.InvalidInput, match=r"TIFF.*Corrupt JPEG data"):
+        pictures.decode(file)
 
 
 @pytest.mark.skipif(not ctypes.util.find_library("heif"), reason="libheif is not installed")
@@ -232,8 +270,11 @@ def test_a_file_is_known_by_its_content_however_it_is_given(tmp_path):
         (PIXELS.transpose(2, 0, 1), r"\[3, 131, 203\].*\[height, width, channels\]"),
         (PIXELS[None], r"\[1, 131, 203, 3\]"),
         (PIXELS[:0], "empty"),
+        (io.BytesIO(), "read already"),
+        (Image.new("I", (9, 9), 30000), "mode is 'I'"),
+        (Image.new("F", (9, 9), 0.5), "mode is 'F'"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_what_is_no_picture_is_refused_with_the_reason(given, reason):
     with pytest.raises(treadle.InvalidInput, match=reason):

@@ -153,12 +153,14 @@ def test_a_step_decodes_a_file():
         (lambda: pictures.crop(PIXELS, [[30, 30, 10, 10]], 8), "left, top, right and bottom"),
         (lambda: pictures.align(PIXELS, np.zeros((1, 5, 2))), "has no size"),
         (lambda: pictures.align(PIXELS, np.zeros((1, 0, 2))), r"must be \[n, 5, 2\]"),
+        (lambda: pictures.clip(PIXELS), "several pictures"),
+        (lambda: pictures.clip("walk.mp4"), "does not decode a video"),
         (lambda: pictures.clip([]), "at least one frame"),
         (lambda: pictures.clip([PIXELS, PIXELS[1:]]), "frame 1 comes to 97x60"),
         (lambda: pictures.decode(PIXELS, "tpu"), "may be 'cpu'"),
         (lambda: pictures.draw(PIXELS, [[0, 0, 1, 1]], ["a", "b"]), "one for each"),
     ],
-    ids=range(17),
+    ids=range(19),
 )
 def test_a_step_that_makes_no_sense_is_refused(step, reason):
     with pytest.raises(treadle.InvalidInput, match=reason):

@@ -15,7 +15,7 @@ class PngReader {
   PngReader& operator=(const PngReader&) = delete;
   ~PngReader() { png_destroy_read_struct(&png_, &info_, nullptr); }
 
-  Header read_header() {
+  pictures::Size read_size() {
     png_ = png_create_read_struct(
         PNG_LIBPNG_VER_STRING, nullptr, [](png_structp, const char* reason) { throw InvalidInput(reason); },
         [](png_structp, const char*) {});
@@ -30,15 +30,11 @@ class PngReader {
     // These are compressed, and could take long to unpack for nothing.
     png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, bytes_of("iCCP\0zTXt\0iTXt"), 3);
     png_read_info(png_, info_);
-    png_uint_32 length = 0;
-    png_bytep exif = nullptr;
-    png_get_eXIf_1(png_, info_, &length, &exif);
-    return {{static_cast<int>(png_get_image_width(png_, info_)), static_cast<int>(png_get_image_height(png_, info_))},
-            exif_orientation({reinterpret_cast<const char*>(exif), length})};
+    return {static_cast<int>(png_get_image_width(png_, info_)), static_cast<int>(png_get_image_height(png_, info_))};
   }
 
   Tensor decode() {
-    const pictures::Size size = read_header().size;
+    const pictures::Size size = read_size();
     png_set_expand(png_);
     png_set_strip_16(png_);
     png_set_strip_alpha(png_);
@@ -58,8 +54,21 @@ class PngReader {
   png_infop info_ = nullptr;
 };
 
+// It may follow the pixels, where libpng would find it only by decoding them.
+std::string_view exif_of_png(std::string_view file) {
+  constexpr std::size_t framing = 12;
+  for (std::size_t at = 8; at + framing <= file.size();) {
+    const std::size_t length = png_get_uint_32(bytes_of(file) + at);
+    if (file.substr(at + 4, 4) == "eXIf") return file.substr(at + 8, length);
+    at += length + framing;
+  }
+  return {};
+}
+
 bool is_png(std::string_view file) { return file.starts_with("\x89PNG"); }
-Header read_png_header(std::string_view file) { return PngReader(file).read_header(); }
+Header read_png_header(std::string_view file) {
+  return {PngReader(file).read_size(), exif_orientation(exif_of_png(file))};
+}
 Tensor decode_png(std::string_view file, pictures::Size /*size*/) { return PngReader(file).decode(); }
 
 }  // namespace

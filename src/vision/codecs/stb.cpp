@@ -60,10 +60,18 @@ Tensor decode_stb(std::string_view file, pictures::Size size) {
   return {{levels.get(), DType::uint8, {size.height, size.width, 3}}, levels};
 }
 
+// stb_image would first make up every pixel that the header claims.
+Tensor decode_bmp(std::string_view file, pictures::Size size) {
+  constexpr std::size_t oldest_header = 12;
+  const std::int64_t bits = bytes_of(file)[bytes_of(file)[14] == oldest_header ? 24 : 28];
+  if (bits * size.width * size.height / 8 > std::ssize(file)) throw InvalidInput(stb_damage);
+  return decode_stb(file, size);
+}
+
 }  // namespace
 
 constinit const Codec bmp_codec{"BMP", [](std::string_view file) { return file.starts_with("BM"); }, read_stb_header,
-                                decode_stb};
+                                decode_bmp};
 constinit const Codec gif_codec{"GIF", [](std::string_view file) { return file.starts_with("GIF8"); }, read_stb_header,
                                 decode_stb};
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <vector>
 
 #include "treadle/errors.hpp"
 #include "vision/codecs/codec.hpp"
@@ -26,9 +27,7 @@ class TiffReader {
                                                                                TREADLE_TIFF(TIFFOpenOptionsFree));
     TREADLE_TIFF(TIFFOpenOptionsSetMaxSingleMemAlloc)(options.get(), most_bytes + (16 << 20));
     TREADLE_TIFF(TIFFOpenOptionsSetErrorHandlerExtR)(options.get(), note_error, this);
-    TREADLE_TIFF(TIFFOpenOptionsSetWarningHandlerExtR)
-    (
-        options.get(), [](TIFF*, void*, const char*, const char*, va_list) { return 1; }, nullptr);
+    TREADLE_TIFF(TIFFOpenOptionsSetWarningHandlerExtR)(options.get(), judge_warning, this);
     tiff_.reset(TREADLE_TIFF(TIFFClientOpenExt)(
         "picture", "r", this, read, [](thandle_t, void*, tmsize_t) -> tmsize_t { return -1; }, seek,
         [](thandle_t) { return 0; }, [](thandle_t self) -> toff_t { return of(self).file_.size(); }, nullptr, nullptr,
@@ -47,11 +46,13 @@ class TiffReader {
   }
 
   [[nodiscard]] Tensor decode(pictures::Size size) {
+    keep_alpha_apart();
     Tensor pixels(DType::uint8, {size.height, size.width, 4});
     // Asking for the file's own orientation leaves the pixels as they are stored.
     if (TREADLE_TIFF(TIFFReadRGBAImageOriented)(tiff_.get(), size.width, size.height,
                                                 static_cast<std::uint32_t*>(pixels.data()), header().orientation,
-                                                1) == 0) {
+                                                1) == 0 ||
+        lacks_data_) {
       throw InvalidInput(error_.data());
     }
     return pixels;
@@ -63,6 +64,26 @@ class TiffReader {
   static int note_error(TIFF* /*tiff*/, void* self, const char* /*module*/, const char* format, va_list values) {
     std::ignore = std::vsnprintf(of(self).error_.data(), of(self).error_.size(), format, values);
     return 1;
+  }
+
+  // Of a JPEG strip that ends early, libtiff only passes on libjpeg's warning, and makes up the pixels.
+  static int judge_warning(TIFF* tiff, void* self, const char* module, const char* format, va_list values) {
+    if (module == nullptr || std::string_view(module) != "JPEGLib" || of(self).lacks_data_) return 1;
+    note_error(tiff, self, module, format, values);
+    const std::string_view warning = of(self).error_.data();
+    of(self).lacks_data_ =
+        warning.starts_with("Corrupt JPEG data") && warning.find("extraneous") == std::string_view::npos;
+    return 1;
+  }
+
+  // libtiff multiplies the colours by their alpha, unless it is told that this has been done.
+  void keep_alpha_apart() {
+    std::uint16_t count = 0;
+    const std::uint16_t* kinds = nullptr;
+    TREADLE_TIFF(TIFFGetField)(tiff_.get(), TIFFTAG_EXTRASAMPLES, &count, &kinds);
+    if (count == 0 || kinds[0] != EXTRASAMPLE_UNASSALPHA) return;
+    const std::vector<std::uint16_t> multiplied(count, EXTRASAMPLE_ASSOCALPHA);
+    TREADLE_TIFF(TIFFSetField)(tiff_.get(), TIFFTAG_EXTRASAMPLES, count, multiplied.data());
   }
 
   static tmsize_t read(thandle_t handle, void* to, tmsize_t bytes) {
@@ -80,6 +101,7 @@ class TiffReader {
 
   std::string_view file_;
   toff_t position_ = 0;
+  bool lacks_data_ = false;
   std::array<char, 256> error_{"it is cut off or damaged"};
   std::unique_ptr<TIFF, void (*)(TIFF*)> tiff_{nullptr, TREADLE_TIFF(TIFFClose)};
 };
