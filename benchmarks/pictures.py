@@ -106,7 +106,8 @@ def on_cpu() -> None:
     report("Treadle's rate over OpenCV's", "1 thread", f"{CORES} threads")
     for family, model in ("ultra-light", "ultraface"), ("scrfd", "scrfd"), ("yunet", "yunet"):
         path = plans.SAMPLES / plans.RECIPES[model][0]
-        session, detector = onnxruntime.InferenceSession(path), treadle.Detector(path, device="cpu")
+        # The peer does not antialias, so this gives both the same work.
+        session, detector = onnxruntime.InferenceSession(path), treadle.Detector(path, device="cpu", antialias=False)
         engine = functools.partial(lambda s, blob: s.run(None, {s.get_inputs()[0].name: blob}), session)
         usual = [Pipeline(family, engine, detector.size) for _ in range(CORES)]
 

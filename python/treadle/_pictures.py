@@ -55,7 +55,7 @@ def as_picture(value: Any, bgr: bool = False) -> Any:
 
 def is_one_picture(value: Any) -> bool:
     """Whether iterating would give its letters, lines or rows, and not pictures. A row would pass for a grey one."""
-    shape = getattr(value, "shape", ())
+    shape: Sequence[int] = getattr(value, "shape", ())
     is_file = isinstance(value, str | bytes | bytearray | os.PathLike | io.RawIOBase | io.BufferedIOBase)
     return is_file or len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4)
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -67,51 +68,102 @@ class BlendedRows {
 /// The same, antialiased. The sums are exact, so taking them down and then across changes nothing. One thread.
 class AveragedRows {
  public:
-  explicit AveragedRows(const Warp& warp) : source_(warp.source), down_(warp.y), sums_(3 * source_.width) {
+  explicit AveragedRows(const Warp& warp)
+      : source_(warp.source),
+        down_(warp.y),
+        is_dense_(std::abs(source_.column_stride) <= 4 && std::abs(source_.channel_stride) <= 1),
+        column_step_(is_dense_ ? source_.column_stride : 3),
+        channel_step_(is_dense_ ? source_.channel_stride : 1) {
+    const std::int64_t last_column = (source_.width - 1) * column_step_;
+    lowest_ = std::min<std::int64_t>(last_column, 0) + std::min<std::int64_t>(2 * channel_step_, 0);
+    sums_.resize(std::abs(last_column) + std::abs(2 * channel_step_) + 1);
     for (int column = warp.columns.first; column <= warp.columns.last; ++column) {
       const Spread& spread = across_.emplace_back(warp.x, column, 0);
-      for (int x = spread.first; x <= spread.last; ++x) weights_.push_back(spread.weight(x));
+      for (int x = spread.first; x <= spread.last; ++x) across_weights_.push_back(spread.weight(x));
     }
   }
 
   void make(int row, std::uint8_t* levels) {
     const Spread down(down_, 0, row);
-    std::uint64_t down_weights = 0;
-    std::ranges::fill(sums_, 0);
-    for (int y = down.first; y <= down.last; ++y) {
-      down_weights += down.weight(y);
-      add(source_.data + y * source_.row_stride, static_cast<std::uint16_t>(down.weight(y)));
-    }
-    const std::uint32_t* weight = weights_.data();
-    for (std::size_t i = 0; i < across_.size(); ++i) {
-      std::array<std::uint64_t, 3> sums{};
-      std::uint64_t weights = 0;
-      for (int x = across_[i].first; x <= across_[i].last; ++x, ++weight) {
-        weights += *weight;
-        for (int c = 0; c < 3; ++c) sums[c] += std::uint64_t{*weight} * sums_[3 * x + c];
+    down_weights_.clear();
+    for (int y = down.first; y <= down.last; ++y) down_weights_.push_back(static_cast<std::uint16_t>(down.weight(y)));
+    const std::uint64_t down_total = std::reduce(down_weights_.begin(), down_weights_.end(), std::uint64_t{0});
+    const std::uint8_t* const top = source_.data + down.first * source_.row_stride;
+    is_dense_ ? sum_bytes(top + lowest_) : sum_columns(top);
+
+    const std::uint32_t* const first_red = sums_.data() - lowest_;
+    const std::uint32_t* weight = across_weights_.data();
+    const std::int64_t column_step = column_step_;
+    const std::int64_t channel_step = channel_step_;
+    const std::size_t width = across_.size();
+    for (std::size_t i = 0; i < width; ++i) {
+      std::uint64_t red = 0;
+      std::uint64_t green = 0;
+      std::uint64_t blue = 0;
+      std::uint64_t total = 0;
+      for (int x = across_[i].first; x <= across_[i].last; ++x) {
+        const std::uint64_t share = *weight++;
+        const std::uint32_t* const sum = first_red + x * column_step;
+        total += share;
+        red += share * sum[0];
+        green += share * sum[channel_step];
+        blue += share * sum[2 * channel_step];
       }
-      for (std::size_t c = 0; c < 3; ++c)
-        levels[c * across_.size() + i] = static_cast<std::uint8_t>(mean_level(sums[c], weights * down_weights));
+      levels[i] = static_cast<std::uint8_t>(mean_level(red, total * down_total));
+      levels[width + i] = static_cast<std::uint8_t>(mean_level(green, total * down_total));
+      levels[2 * width + i] = static_cast<std::uint8_t>(mean_level(blue, total * down_total));
     }
   }
 
  private:
-  void add(const std::uint8_t* line, std::uint16_t weight) {
+  // Sums the rows' bytes as they lie, whatever their order, so that vector units can. Two rows a pass halve the stores.
+  void sum_bytes(const std::uint8_t* top) {
+    std::ranges::fill(sums_, 0);
     std::uint32_t* const sums = sums_.data();
-    const auto [data, width, height, row_stride, column_stride, channel_stride] = source_;
-    if (column_stride == 3 && channel_stride == 1) {
-      for (int i = 0; i < 3 * width; ++i) sums[i] += static_cast<std::uint16_t>(weight * line[i]);
-      return;
+    const std::int64_t rows = std::ssize(down_weights_);
+    for (std::int64_t y = 0; y < rows; y += 2) {
+      const std::int64_t next = std::min(y + 1, rows - 1);
+      const std::uint8_t* const upper = top + y * source_.row_stride;
+      const std::uint8_t* const lower = top + next * source_.row_stride;
+      const std::uint16_t above = down_weights_[y];
+      const std::uint16_t below = next == y ? 0 : down_weights_[next];
+      for (std::size_t i = 0, count = sums_.size(); i < count; ++i)
+        sums[i] += static_cast<std::uint16_t>(above * upper[i]) + static_cast<std::uint16_t>(below * lower[i]);
     }
-    for (int x = 0; x < width; ++x) {
-      for (int c = 0; c < 3; ++c) sums[3 * x + c] += weight * line[x * column_stride + c * channel_stride];
+  }
+
+  // A column at a time, as a turned picture's are in one piece.
+  void sum_columns(const std::uint8_t* top) {
+    const auto [data, width, height, row_stride, column_stride, channel_stride] = source_;
+    std::uint32_t* sums = sums_.data();
+    for (int x = 0; x < width; ++x, sums += 3) {
+      std::uint32_t red = 0;
+      std::uint32_t green = 0;
+      std::uint32_t blue = 0;
+      std::int64_t at = x * column_stride;
+      for (const std::uint32_t share : down_weights_) {
+        red += share * top[at];
+        green += share * top[at + channel_stride];
+        blue += share * top[at + 2 * channel_stride];
+        at += row_stride;
+      }
+      sums[0] = red;
+      sums[1] = green;
+      sums[2] = blue;
     }
   }
 
   Pixels source_;
   Reach down_;
+  /// Whether a row's pixels are close together, and `sums_` has one for each of its bytes. If not, it is packed RGB.
+  bool is_dense_;
+  std::int64_t column_step_;
+  std::int64_t channel_step_;
+  /// Where `sums_` starts, from the first pixel's red.
+  std::int64_t lowest_ = 0;
   std::vector<Spread> across_;
-  std::vector<std::uint32_t> weights_;
+  std::vector<std::uint32_t> across_weights_;
+  std::vector<std::uint16_t> down_weights_;
   std::vector<std::uint32_t> sums_;
 };
 

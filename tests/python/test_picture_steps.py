@@ -34,6 +34,27 @@ def test_any_size_resizes_as_in_opencv_or_pillow(device):
         assert_levels(smooth, pictures.resize(np.asfortranarray(pixels), size, antialias=True))
 
 
+def test_antialiasing_gives_the_same_through_any_strides():
+    for width, height in (97, 61), (1, 9), (9, 1), (2, 2):
+        rgb = noise(width, height)
+        rgba, grey = np.dstack([rgb, rgb[..., 0]]), rgb[..., 1].copy()
+        repeated = np.broadcast_to(rgb[:, :1], rgb.shape)
+        for view in (
+            rgb[..., ::-1],
+            rgba[::-1, ::-1, 2::-1],
+            rgba,
+            grey,
+            rgb[..., 2],
+            rgb[:, ::2],
+            repeated,
+            rgb.swapaxes(0, 1),
+        ):
+            packed = pictures.decode(view)
+            assert_levels(
+                pictures.resize(view, (13, 7), antialias=True), pictures.resize(packed, (13, 7), antialias=True)
+            )
+
+
 @on_each_device
 @pytest.mark.parametrize(
     ("fit", "size", "copy", "offset"),
