@@ -335,6 +335,17 @@ def test_two_files_never_get_each_others_modules(tmp_path):
             assert second([1])[0] == 100
 
 
+def test_a_file_loaded_again_gets_its_modules_as_they_are_now(tmp_path):
+    (tmp_path / "main.py").write_text("from net import model")
+    (tmp_path / "net.py").write_text(scaling_by(2))
+    with load_file(tmp_path / "main.py") as old:
+        (tmp_path / "net.py").write_text(scaling_by(500))
+        with load_file(tmp_path / "main.py") as new:
+            assert (old([1])[0], new([1])[0]) == (2, 500)
+            old.close()
+            assert new([1])[0] == 500
+
+
 def test_a_closed_files_weights_are_freed(served, tmp_path):
     keeper, freed = served(HAZARD), tmp_path / "freed"
     source = f"""
