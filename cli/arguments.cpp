@@ -5,6 +5,7 @@
 #include <CLI/Formatter.hpp>
 
 #include "terminal.hpp"
+#include "treadle/errors.hpp"
 
 namespace treadle::cli {
 namespace {
@@ -18,11 +19,13 @@ struct Arguments {
   bool json = false;
 };
 
-// CLI11 would read a path as a stream does, which stops at a space and drops quotes.
+// CLI11 would read a path as a stream does, which stops at a space and drops quotes. An empty one is most likely an
+// unset variable, and must not pass for the option's absence.
 CLI::Option* add_path(CLI::App& command, const std::string& names, std::filesystem::path& path, const char* help) {
   return command
       .add_option_function<std::string>(
           names, [&path](const std::string& text) { path = text; }, help)
+      ->check([](const std::string& text) { return text.empty() ? "the path is empty" : ""; })
       ->type_name("PATH");
 }
 
@@ -110,7 +113,8 @@ void add_detect_options(CLI::App& command, Arguments& arguments) {
   DetectorOptions& options = detect.options;
   add_loading_options(command, arguments.model);
   command.add_option("pictures", detect.pictures, "Pictures, or folders of them")->type_name("PATH")->required();
-  add_path(command, "--draw", detect.draw, "A folder for copies with the detections drawn on them");
+  CLI::Option* draw = add_path(command, "--draw", detect.draw, "A folder for copies with the detections drawn on them");
+  command.add_flag("--overwrite", detect.overwrite, "Let copies replace files in that folder")->needs(draw);
   add_path(command, "--names", detect.names, "A file of the classes' names, one a line");
   command.add_option("--family", options.family, "The kind of detector, where the model could be of several");
   command.add_option("--score", options.score, "The least score to report")->check(between(0, 1));
@@ -150,6 +154,18 @@ void add_build_options(CLI::App& command, Arguments& arguments) {
       "Example:\n  treadle build model.onnx --minShapes=x:1x3x224x224 --maxShapes=x:32x3x224x224 -o model.engine");
 }
 
+// A path that leads to no file is the caller's mistake, and not the model's.
+Status perform(Status (*body)(const Arguments&), const Arguments& arguments) {
+  try {
+    return body(arguments);
+  } catch (const ModelError& error) {
+    std::string file = arguments.model.path;
+    if (const std::size_t at = file.rfind(".py:"); at != std::string::npos) file.erase(at + 3);  // FILE.py:NAME
+    if (std::error_code absent; file.empty() || std::filesystem::is_regular_file(file, absent)) throw;
+    throw InvalidInput(error.what());
+  }
+}
+
 }  // namespace
 
 std::variant<std::function<Status()>, Status> parse_arguments(int argc, char** argv) {
@@ -163,7 +179,7 @@ std::variant<std::function<Status()>, Status> parse_arguments(int argc, char** a
   const auto add = [&](const char* name, const char* help, Status (*body)(const Arguments&)) -> CLI::App& {
     CLI::App& command = *app.add_subcommand(name, help);
     command.add_flag("--json", given->json, "Print the results as JSON");
-    return *command.callback([&work, given, body] { work = [given, body] { return body(*given); }; });
+    return *command.callback([&work, given, body] { work = [given, body] { return perform(body, *given); }; });
   };
   add_loading_options(add("inspect", "Show a model's tensors, and what Treadle decides for it and why",
                           [](const Arguments& all) { return inspect(all.model, all.json); }),

@@ -28,6 +28,7 @@ struct Report {
   std::string model;
   std::string backend;
   std::vector<TensorSpec> request;
+  bool guessed = false;
   bool on_card = false;
   bool open = false;
   /// Numbers of callers, or rates of arrival if the loop is open.
@@ -59,6 +60,20 @@ void prepare_for(const Model& model, const std::vector<Tensor>& request, bool is
   model.warm_up(shapes);
 }
 
+// The rate at a guessed size says little of the rate at the real one.
+bool has_guessed_size(const Model& model, const ModelArguments& source, const std::vector<Tensor>& request) {
+  if (!source.example.empty()) return false;
+  const Signature& signature = model.state()->facts().signature;
+  const auto given = parse_shapes(source.shapes);
+  const auto is_known = [](std::int64_t preferred, std::int64_t used) { return preferred >= 0 || used == 1; };
+  for (std::size_t i = 0; i < request.size(); ++i) {
+    const Shape& preferred = signature.profiles.front().shapes[i].opt;
+    if (!given.contains(signature.inputs[i].name) && !std::ranges::equal(preferred, request[i].shape(), is_known))
+      return true;
+  }
+  return false;
+}
+
 std::vector<double> steps_for(const BenchArguments& arguments, bool on_card) {
   if (!arguments.rates.empty()) return arguments.rates;
   if (!arguments.callers.empty()) return {arguments.callers.begin(), arguments.callers.end()};
@@ -83,13 +98,14 @@ std::vector<Measurement> measure_steps(const Report& report, double seconds, std
 
 Report measure_model(const ModelArguments& source, const BenchArguments& arguments) {
   const LoadOptions options = load_options(source);
-  const Model model = load(source.path, options);
+  const Model model = load_model(source.path, options);
   const std::vector<Tensor> request = request_for(model, source, options);
   const std::vector<TensorView> inputs = runtime::views_of(request);
   prepare_for(model, request, source.example.empty());
 
   Report report{.model = model.state()->name(),
                 .backend = model.state()->facts().backend,
+                .guessed = has_guessed_size(model, source, request),
                 .on_card = model.stats().card_bytes > 0,
                 .open = !arguments.rates.empty()};
   report.steps = steps_for(arguments, report.on_card);
@@ -129,6 +145,8 @@ std::string as_text(const Report& report) {
   }
   std::string text = fmt::format("{} on {}\n", report.model, report.backend);
   for (const TensorSpec& input : report.request) text += fmt::format("  request   {}\n", to_text(input));
+  if (report.guessed)
+    text += "  note      the size is a guess, as the model leaves it open; give --shapes or --example\n";
   text += "\n" + as_table(rows) + "\n\n";
   if (!report.ceiling)
     return text + "  ceiling   none for a model that is isolated, or cannot be captured at this shape";
@@ -146,7 +164,8 @@ std::string as_text(const Report& report) {
 }
 
 Json as_json(const Report& report) {
-  Json json{{"model", report.model}, {"backend", report.backend}, {"request", Json::array()}};
+  Json json{
+      {"model", report.model}, {"backend", report.backend}, {"request", Json::array()}, {"guessed", report.guessed}};
   for (const TensorSpec& input : report.request) json["request"].push_back(to_json(input));
   for (const Contender& contender : report.contenders) {
     for (auto step = report.steps.begin(); const auto& [rate, median, p99, dropped] : contender.measurements) {
@@ -187,7 +206,7 @@ Status bench(const ModelArguments& source, const BenchArguments& arguments, bool
   const bool plotting = !arguments.plot.empty();
   if (plotting && arguments.plot.extension() != ".svg")
     throw InvalidInput(fmt::format("the plot {} must end in .svg", arguments.plot.string()));
-  const std::filesystem::path target = plotting ? prepare_output(arguments.plot, {source.path}) : "";
+  const std::filesystem::path target = plotting ? prepare_output(arguments.plot, files_to_read(source)) : "";
   const Report report = measure_model(source, arguments);
   json ? say_json(as_json(report)) : say(as_text(report));
   if (plotting) os::replace_file(target, {as_plot(report)});

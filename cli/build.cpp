@@ -13,7 +13,7 @@ Status build(const ModelArguments& source, const BuildArguments& arguments, bool
   const std::filesystem::path output =
       arguments.output.empty() ? std::filesystem::path(source.path).replace_extension(".engine") : arguments.output;
   const LoadOptions options = load_options(source);
-  const std::filesystem::path target = prepare_output(output, {source.path});
+  const std::filesystem::path target = prepare_output(output, files_to_read(source));
   const backend::ModelFile plan = runtime::build_plan(source.path, options);
   os::replace_file(target, {arguments.keep_metadata ? backend::metadata_prefix(plan.metadata) : "", plan.bytes});
 

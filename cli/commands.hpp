@@ -32,6 +32,7 @@ struct DetectArguments {
   DetectorOptions options;
   /// A file of the classes' names, and a folder for drawn copies.
   std::filesystem::path names, draw;
+  bool overwrite = false;
 };
 
 struct BenchArguments {

@@ -79,6 +79,7 @@ std::vector<std::string> read_names(const std::filesystem::path& path) {
   }
   if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
   text.erase(text.find_last_not_of(" \t\r\n") + 1);
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   std::vector<std::string> names;
   std::istringstream lines(text);
   for (std::string line; std::getline(lines, line);)
@@ -92,7 +93,7 @@ std::vector<std::string> read_names(const std::filesystem::path& path) {
 Status detect(const ModelArguments& source, const DetectArguments& arguments) {
   DetectorOptions options = arguments.options;
   if (!arguments.names.empty()) options.names = read_names(arguments.names);
-  const std::vector<PictureFile> files = find_pictures(arguments.pictures, arguments.draw);
+  const std::vector<PictureFile> files = find_pictures(arguments.pictures, arguments.draw, arguments.overwrite);
   const Detector detector(source.path, options, load_options(source));
 
   // Reading and drawing take the host's time, so each picture under way has a thread.

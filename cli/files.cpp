@@ -16,14 +16,18 @@ namespace treadle::cli {
 
 namespace fs = std::filesystem;
 
+std::pair<std::string, fs::path> name_and_file(const std::string& argument) {
+  const std::size_t equals = argument.find('=');
+  if (std::error_code unreadable; equals == std::string::npos || fs::exists(argument, unreadable))
+    return {"", argument};
+  return {argument.substr(0, equals), argument.substr(equals + 1)};
+}
+
 SavedRequest::SavedRequest(const std::vector<std::string>& arguments) {
   for (const std::string& argument : arguments) {
-    const std::size_t equals = argument.find('=');
-    std::error_code unreadable;
-    const bool is_named = equals != std::string::npos && !fs::exists(argument, unreadable);
-    const fs::path& path = files_.emplace_back(is_named ? argument.substr(equals + 1) : argument);
+    const auto [name, path] = name_and_file(argument);
     try {
-      add_file(path, is_named ? argument.substr(0, equals) : "");
+      add_file(path, name);
     } catch (const InvalidInput& error) {
       throw InvalidInput(fmt::format("{}: {}", path.string(), error.what()));
     }
@@ -41,6 +45,8 @@ void SavedRequest::add_file(const fs::path& path, const std::string& name) {
     names_.push_back(name);
     return;
   }
+  if (file.ignore().get() != 'K') throw InvalidInput("it is not a NumPy array; save one with numpy.save");
+  if (!fs::is_regular_file(path)) throw InvalidInput("an .npz cannot come from a pipe; save it to a file");
   auto arrays = read_npz(path);
   if (!name.empty() && arrays.size() != 1)
     throw InvalidInput(fmt::format("it holds {} arrays, and input '{}' takes one", arrays.size(), name));
@@ -67,6 +73,13 @@ std::vector<Tensor> SavedRequest::arranged(const std::vector<TensorSpec>& inputs
   return request;
 }
 
+void prepare_folder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (!error && access(folder.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
+  if (error) throw InvalidInput(fmt::format("cannot write in {}: {}", folder.string(), error.message()));
+}
+
 fs::path prepare_output(const fs::path& path, const std::vector<fs::path>& sources) {
   const auto refusal = [&](const std::string& reason) {
     return InvalidInput(fmt::format("cannot write {}: {}", path.string(), reason));
@@ -78,9 +91,9 @@ fs::path prepare_output(const fs::path& path, const std::vector<fs::path>& sourc
     throw refusal("it is not an ordinary file");
   if (std::ranges::any_of(sources, [&](const fs::path& source) { return fs::equivalent(source, target, error); }))
     throw refusal("it is one of the files to read");
-  fs::create_directories(target.parent_path(), error);
-  if (error) throw refusal(error.message());
-  if (access(target.parent_path().c_str(), W_OK) != 0) throw refusal(std::generic_category().message(errno));
+  // Renaming a new file over it would get past its permissions.
+  if (access(target.c_str(), W_OK) != 0 && errno != ENOENT) throw refusal(std::generic_category().message(errno));
+  prepare_folder(target.parent_path());
   return target;
 }
 

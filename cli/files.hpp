@@ -3,11 +3,15 @@
 
 #include <filesystem>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "treadle/io.hpp"
 
 namespace treadle::cli {
+
+/// Splits NAME=FILE. The name is empty where the argument has none, or is itself a file's name.
+[[nodiscard]] std::pair<std::string, std::filesystem::path> name_and_file(const std::string& argument);
 
 /// One request, from files. Constant once made, and then safe from any thread.
 class SavedRequest {
@@ -17,16 +21,17 @@ class SavedRequest {
 
   /// In the order of `inputs`. Throws InvalidInput where they do not fit.
   [[nodiscard]] std::vector<Tensor> arranged(const std::vector<TensorSpec>& inputs) const;
-  [[nodiscard]] const std::vector<std::filesystem::path>& files() const noexcept { return files_; }
 
  private:
   void add_file(const std::filesystem::path& path, const std::string& name);
 
-  std::vector<std::filesystem::path> files_;
   std::vector<Tensor> tensors_;
   /// Empty for a tensor that goes by position.
   std::vector<std::string> names_;
 };
+
+/// Makes the folder. Throws InvalidInput where files could not be written in it.
+void prepare_folder(const std::filesystem::path& folder);
 
 /// Makes the file's folder, and returns the path to write, with links followed. Call it before any slow work: it
 /// throws InvalidInput where the file could not be written, or is one of `sources`.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "core/signature.hpp"
 #include "files.hpp"
 #include "terminal.hpp"
 #include "treadle/errors.hpp"
@@ -78,6 +79,21 @@ LoadOptions load_options(const ModelArguments& model) {
     };
   }
   return options;
+}
+
+Model load_model(const std::filesystem::path& path, const LoadOptions& options) {
+  Model model = load(path, options);
+  for (const auto& [name, range] : options.shapes) std::ignore = position_of(model.inputs(), name, "input");
+  return model;
+}
+
+std::vector<std::filesystem::path> files_to_read(const ModelArguments& model, const std::vector<std::string>& inputs) {
+  std::vector<std::filesystem::path> files(model.options.plugins.begin(), model.options.plugins.end());
+  files.push_back(model.path);
+  for (const auto* request : {&model.example, &inputs}) {
+    for (const std::string& argument : *request) files.push_back(name_and_file(argument).second);
+  }
+  return files;
 }
 
 }  // namespace treadle::cli

@@ -15,8 +15,9 @@ struct PictureFile {
 };
 
 /// The files named, and the pictures in and under the folders named, by name. Each gets its own place under `copies`,
-/// unless that is empty. Throws InvalidInput where a copy would replace one of the pictures. Safe from any thread.
+/// unless that is empty; the place is one where no file lies, unless `overwrite`. Throws InvalidInput where a copy
+/// would replace one of the pictures, or the folder cannot be written. Safe from any thread.
 [[nodiscard]] std::vector<PictureFile> find_pictures(const std::vector<std::string>& arguments,
-                                                     const std::filesystem::path& copies);
+                                                     const std::filesystem::path& copies, bool overwrite);
 
 }  // namespace treadle::cli

@@ -59,6 +59,9 @@ def test_no_subcommand_shows_the_help_and_fails():
         (["detect", "m.onnx", "a.jpg", "--size", "640x"], "640x is not a size"),
         (["detect", "m.onnx", "a.jpg", "--score", "50"], "50 is not from 0 to 1"),
         (["detect", "m.onnx", "a.jpg", "--names", "absent.txt"], "absent.txt: cannot read"),
+        (["detect", "m.onnx", "a.jpg", "--overwrite"], "requires --draw"),
+        (["detect", "m.onnx", "a.jpg", "--draw", ""], "the path is empty"),
+        (["run", "m.onnx", "-o", ""], "the path is empty"),
         (["bench", "m.onnx", "--callers", "0"], "0 is not from 1 to 1024"),
         (["bench", "m.onnx", "--seconds", "nan"], "nan is not from"),
         (["bench", "m.onnx", "--rate", "1e9"], "1e9 is not from 1 to 1000000"),
@@ -76,8 +79,31 @@ def test_a_bad_argument_gets_one_line_that_names_it(arguments, words):
     assert words in complaint(*arguments)
 
 
-def test_a_missing_model_is_named():
-    assert "no such.onnx: cannot read the file" in complaint("inspect", "no such.onnx", status=1)
+def test_a_missing_model_is_the_callers_fault_and_a_broken_one_is_not(tmp_path):
+    assert "no such.onnx: cannot read the file" in complaint("inspect", "no such.onnx")
+    assert "Is a directory" in complaint("bench", tmp_path)
+    (tmp_path / "broken.onnx").write_text("no model")
+    assert "broken.onnx" in complaint("inspect", tmp_path / "broken.onnx", status=1)
+    (tmp_path / "broken.py").write_text("raise RuntimeError('no model')")
+    command("inspect", tmp_path / "broken.py:model", "--isolated", "--allow-host-code", status=1)
+
+
+@pytest.mark.parametrize("flags", [["--shapes=z:1x16"], ["--minShapes=z:1x16", "--maxShapes=z:2x16"]])
+@pytest.mark.parametrize("name", ["inspect", "bench"])
+def test_a_shape_for_no_input_is_refused(name, flags, model):
+    assert "there is no input 'z'" in complaint(name, model, "-d", "cpu", *flags)
+
+
+@pytest.mark.parametrize(
+    ("name", "flag", "ending"), [("run", "-o", "npy"), ("bench", "--plot", "svg"), ("build", "-o", "a")]
+)
+@pytest.mark.parametrize("read_as", ["{}", "--example={}", "--example=x={}"])
+def test_no_output_replaces_a_file_that_is_read(name, flag, ending, read_as, model, tmp_path):
+    precious = tmp_path / f"precious.{ending}"
+    with precious.open("wb") as file:
+        np.save(file, np.ones((1, 16), np.float32))
+    arguments = [precious] if read_as == "{}" else [model, read_as.format(precious)]
+    assert "one of the files to read" in complaint(name, *arguments, flag, precious)
 
 
 def test_inspect_shows_tensors_metadata_and_decisions(tmp_path):
@@ -140,6 +166,14 @@ def test_bench_asks_for_an_example_where_it_cannot_invent_one(tmp_path):
     np.save(tmp_path / "x.npy", np.ones((1, 7), np.float32))
     found = results("bench", "--example", tmp_path / "x.npy", files.onnx_file(net), "-c", "1", *QUICKLY)
     assert found["request"][0]["shape"] == [1, 7]
+
+
+def test_bench_says_when_it_guesses_a_size():
+    model = files.onnx_file(nets.Net("open", {"x": nets.floats("n", "t")}, {"y": nets.floats("n", "t")}, "y = Neg(x)"))
+    arguments = ("bench", model, "-c", "1", *QUICKLY)
+    assert "the size is a guess" in command(*arguments).stdout and results(*arguments)["guessed"]
+    assert not results(*arguments, "--shapes=x:1x9")["guessed"]
+    assert not results("bench", files.onnx_file(nets.AFFINE), "-c", "1", *QUICKLY)["guessed"]
 
 
 def test_a_terminal_gets_a_progress_bar_and_ctrl_c_ends_it_at_once(model):

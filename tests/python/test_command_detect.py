@@ -64,16 +64,30 @@ def test_bad_files_get_their_own_errors_and_stop_nothing():
         "empty": True,
         "in/notes.txt": True,
     }
+    assert "from a pipe" in detect("in/f.jpg", status=3)[0]["error"]
     assert "pixels" in detect("in/b.JPG", "--max-pixels", "100", status=3)[0]["error"]
 
 
 def test_drawn_copies_keep_their_paths_and_never_share_one():
     write({"a/x.JPG": JPEG, "a/deep/y.bmp": saved(scene(160, 120), "BMP"), "b/x.JPG": JPEG})
     for _ in range(2):
-        drawn = [line["drawn"] for line in detect("a", "b/x.JPG", "--draw", "a/drawn")]
+        drawn = [line["drawn"] for line in detect("a", "b/x.JPG", "--draw", "a/drawn", "--overwrite")]
         assert drawn == ["a/drawn/deep/y.bmp.png", "a/drawn/x.JPG", "a/drawn/x-2.JPG"]
     changed = (np.asarray(Image.open(drawn[0])) != scene(160, 120)).any(-1).mean()
     assert 0 < changed < 0.5 and Image.open(drawn[1]).format == "JPEG"
+
+
+def test_a_copy_leaves_the_files_already_in_its_folder_alone():
+    kept = {"album/x.jpg": b"precious", "album/x-2.jpg": b"also precious", "elsewhere.jpg": b"and this"}
+    write({"new/x.jpg": JPEG, **kept})
+    os.symlink("../elsewhere.jpg", "album/x-3.jpg")
+    assert detect("new", "--draw", "album")[0]["drawn"] == "album/x-4.jpg"
+    assert {name: pathlib.Path(name).read_bytes() for name in kept} == kept
+
+
+def test_a_folder_that_cannot_take_copies_is_refused_before_any_work():
+    write({"x.jpg": JPEG, "file": b""})
+    assert "cannot write in file" in complaint("detect", manual.face_finder(), "x.jpg", "--draw", "file")
 
 
 @pytest.mark.parametrize("arguments", [["a", "--draw", "a/"], ["a/x.jpg", "b/x.jpg", "--draw", "link"]])
@@ -87,6 +101,12 @@ def test_a_copy_never_replaces_a_picture(arguments):
 def test_names_are_read_as_windows_saves_them(encoding):
     write({"x.jpg": JPEG, "names.txt": "tête \r\n\r\n".encode(encoding)})
     assert detect("x.jpg", "--names", "names.txt")[0]["detections"][0]["name"] == "tête"
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_names_may_have_any_line_ending(ending):
+    write({"x.jpg": JPEG, "names.txt": f"a{ending}b{ending}c{ending}".encode()})
+    assert "has 3 entries" in complaint("detect", "-d", "cpu", manual.face_finder(), "x.jpg", "--names", "names.txt")
 
 
 def test_a_model_that_is_no_detector_is_refused():

@@ -1,6 +1,7 @@
 """`treadle run`, on arrays as NumPy saves them."""
 
 import io
+import os
 import subprocess
 import zipfile
 from unittest import mock
@@ -93,6 +94,18 @@ def test_an_array_may_come_from_a_pipe():
     assert done.stdout.startswith(b"'y' float32 [2, 16]  [1,3,")
 
 
+def test_an_archive_from_a_pipe_is_explained():
+    done = subprocess.run(command_line(*run(nets.AFFINE, "/dev/stdin")), input=ARCHIVE, capture_output=True)
+    assert done.returncode == 2 and b"cannot come from a pipe" in done.stderr
+
+
+@pytest.mark.skipif(os.geteuid() == 0, reason="root may write to anything")
+def test_a_read_only_output_is_kept(tmp_path):
+    np.save("x.npy", X)
+    (tmp_path / "y.npy").touch(0o444)
+    assert "Permission denied" in complaint(*run(nets.AFFINE, "x.npy", "-o", "y.npy"))
+
+
 @pytest.mark.parametrize("inputs", [["c.npy", "a.npy", "b.npy"], ["b=b.npy", "c=c.npy", "a=a.npy"], ["unnamed.npz"]])
 def test_inputs_go_by_position_or_by_name(inputs):
     request = nets.THREE_IN_NINE_OUT.request(3)
@@ -121,6 +134,7 @@ ARCHIVE = zipped(**{"x.npy": saved(X)})
 BAD_FILES = {
     "empty": (b"", "not a NumPy array"),
     "text": (b"1,2,3\n4,5,6\n", "not a NumPy array"),
+    "text_that_starts_as_a_zip_does": (b"Price,Count\n", "not a NumPy array"),
     "cut": (saved(X)[:-1], "cut off"),
     "cut_header": (saved(X)[:40], "header is damaged"),
     "huge": (saved(X).replace(b"(2, 16), }           ", b"(200000000000, 16), }"), "cut off"),
