@@ -181,6 +181,13 @@ def test_a_yolox_that_decodes_its_own_grid_is_noticed():
     assert_same(found, with_engine("yolox", lambda _: [table], SIZE)(WIDE))
 
 
+def test_a_yolov6_is_not_taken_for_a_yolox():
+    ((table, _),) = yolox()
+    table[..., 4] = 1
+    with pytest.raises(treadle.ModelError, match="YOLOv6"):
+        treadle.Detector(model_file("yolov6", SIZE, [table]), device="cpu")
+
+
 @on_each_device
 def test_half_precision_is_read_and_written(device):
     scores, (boxes, _) = ultra_light()

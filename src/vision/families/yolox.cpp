@@ -16,9 +16,19 @@ bool decodes_its_grid(const Outline& outline) {
   return field_of(table).at(static_cast<int>(table.shape[1]) - 1) > static_cast<float>(outline.size.width) / 4;
 }
 
+// YOLOv6 has the same table, with every objectness set to 1, and takes another input.
+bool has_no_objectness(const Outline& outline) {
+  const TensorView& table = outline.blank.front();
+  for (int row = 0; row < table.shape[1]; ++row) {
+    if (field_of(table, 4).at(row) != 1) return false;
+  }
+  return true;
+}
+
 Head read_yolox(const Outline& outline, std::span<const TensorView> outputs) {
   const auto values = static_cast<int>(outputs[0].shape[2]);
   const TensorView& table = find_table(outputs, outputs[0].shape[1], values);
+  if (has_no_objectness(outline)) throw ModelError("every objectness is 1, as in YOLOv6, which is not a known family");
   const bool is_decoded = decodes_its_grid(outline);
   Head head{.code = is_decoded ? BoxCode::centre_and_size : BoxCode::centre_and_log_size,
             .classes = values - 5,
