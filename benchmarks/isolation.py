@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import multiprocessing
+import os
 import pathlib
 import re
 import statistics
@@ -19,6 +20,7 @@ from timing import calling, cpp_threads, python_threads, report, run_parts
 
 import treadle
 
+SOAK_MINUTES = float(os.environ.get("SOAK_MINUTES", "5"))
 FAULTY = pathlib.Path(__file__).with_name("faulty_model.py")
 
 
@@ -75,19 +77,24 @@ def rate() -> None:
                 report(f"{where}, C++", *in_cpp, f"alone {in_cpp[0].median * 1e6:.0f} us")
 
 
-def checker(model: treadle.Model) -> Callable[[treadle.Model, int], None]:
-    """Calls a model with one of a few requests, and compares with what `model` answered alone."""
-    requests = requests_for(model, 8)
-    answers = [list(model(*request).values()) for request in requests]
-    limits = [0.02 * np.abs(output).max() for output in answers[0]]
+class Checker:
+    """Calls a model with one of a few requests, and compares with what `model` answered alone. Safe from any thread."""
 
-    def check(target: treadle.Model, number: int) -> None:
-        outputs = target(*requests[number % 8]).values()
-        for got, expected, limit in zip(outputs, answers[number % 8], limits, strict=True):
-            if not (np.array_equal(got, expected) or np.abs(got - expected).max() <= limit):
-                raise AssertionError("a wrong answer")
+    def __init__(self, name: str, model: treadle.Model) -> None:
+        self.name, self.requests, self.made = name, requests_for(model, 8), time.perf_counter()
+        self.answers = [model(*request) for request in self.requests]
+        self.scales = [np.abs(output).max() for output in self.answers[0]]
+        self.wrong = 0
 
-    return check
+    def __call__(self, target: treadle.Model, number: int) -> None:
+        outputs = target(*self.requests[number % 8]).items()
+        for (name, got), expected, scale in zip(outputs, self.answers[number % 8], self.scales, strict=True):
+            if np.array_equal(got, expected) or (error := np.abs(got - expected).max() / scale) <= 0.02:
+                continue
+            self.wrong += 1
+            if self.wrong <= 3:
+                seconds = time.perf_counter() - self.made
+                report(f"WRONG: {self.name}", f"{name} is off by {error:.1%} of its largest value, {seconds:.1f} s in")
 
 
 @contextlib.contextmanager
@@ -117,7 +124,7 @@ def faults() -> None:
         treadle.load(FAULTY, isolated=True, allow_host_code=True) as faulty,
     ):
         report("loading both models", f"{time.perf_counter() - start:.1f} s")
-        check, outages = checker(innocent), []
+        check, outages = Checker("ultraface", innocent), []
 
         def call(thread: int, number: int) -> None:
             if thread % 4:
@@ -136,14 +143,17 @@ def faults() -> None:
         report("the faulting request", repr(error))
         report("seconds a restart", *(f"{seconds:.1f}" for seconds in outages))
         failures = innocent.stats()["failures"] + faulty.stats()["failures"]
-        report("checked, failed, restarts", sum(counts), failures, faulty.stats()["restarts"])
+        report("checked, wrong, failed, restarts", sum(counts), check.wrong, failures, faulty.stats()["restarts"])
 
 
-def soak(minutes: int = 5) -> None:
+def soak() -> None:
     """Two of the five models are isolated. A sixth is loaded, called and closed throughout, in turn either way."""
-    places = {"mnist": False, "voice": False, "ultraface": True, "scrfd": False, "voice ": True}
-    models = [treadle.load(plan(name.strip()), isolated=isolated) for name, isolated in places.items()]
-    checks = [checker(model) for model in models]
+    places = [("mnist", False), ("voice", False), ("ultraface", True), ("scrfd", False), ("voice", True)]
+    models = [treadle.load(plan(name), isolated=isolated) for name, isolated in places]
+    checks = [
+        Checker(name + ", isolated" * isolated, model) for (name, isolated), model in zip(places, models, strict=True)
+    ]
+    check_visitor = Checker("the sixth", models[0])
     worker = re.findall(r"process (\d+)", str(models[2]))[0]
     turns = (0, 1, 4, 0, 1, 2, 0, 4, 0, 1, 4, 0, 1, 3, 0, 4)
     loads = 0
@@ -152,16 +162,17 @@ def soak(minutes: int = 5) -> None:
         turn = turns[number // 8 % len(turns)]
         checks[turn](models[turn], number)
 
-    report("minute: this process, worker, card", "MiB, the median of each between loads")
+    report("minute: loads, process, worker, card", "MiB, the median of each between loads")
     with callers(24, call) as counts:
-        for half_minute in range(2 * minutes):
+        for half_minute in range(round(2 * SOAK_MINUTES)):
             end, held = time.perf_counter() + 30, []
             while time.perf_counter() < end:
                 with treadle.load(plan("mnist"), isolated=bool(loads % 2), lanes=2) as visitor:
-                    checks[0](visitor, loads)
+                    check_visitor(visitor, loads)
                 loads += 1
                 held.append((host_mebibytes("self"), host_mebibytes(worker), card_mebibytes()))
-            report(f"{(half_minute + 1) / 2}", *map(statistics.median_low, zip(*held, strict=True)))
+            report(f"{(half_minute + 1) / 2}", loads, *map(statistics.median_low, zip(*held, strict=True)))
+    report("wrong answers, by model", *(check.wrong for check in (*checks, check_visitor)))
     stats: list[dict[str, Any]] = [model.stats() for model in models]
     report(
         "checked, failed, loads, restarts",
