@@ -11,11 +11,12 @@ import sys
 
 def _prepare() -> bool:
     try:
-        from treadle import _loading
+        from treadle import _loading, _options
     except ImportError as error:
         print(f"treadle: the package cannot be imported ({error}); install it again", file=sys.stderr)
         return False
     _loading._find_onnxruntime()
+    _options.use_this_python_for_workers()
     return True
 
 

@@ -56,7 +56,7 @@ class Resolved:
         self.isolated = _switch(options, "isolated", False)
         self.hang_timeout = _seconds(options, "hang_timeout", 60)
         if self.isolated:
-            _native.set_worker_python(sys.executable, [os.path.abspath(folder) for folder in sys.path])
+            use_this_python_for_workers()
         self.precision = str(options.get("precision") or "")
         self.cache = _path("cache", options.get("cache") or "")
         plugins = options.get("plugins") or []
@@ -90,6 +90,10 @@ class Resolved:
         """Called once the load is over, so that each points at the user's own line."""
         for warning in self.warnings:
             warnings.warn(warning, RuntimeWarning, stacklevel=3)
+
+
+def use_this_python_for_workers() -> None:
+    _native.set_worker_python(sys.executable, [os.path.abspath(folder) for folder in sys.path])
 
 
 def as_arguments(request: Any) -> tuple[Any, ...]:

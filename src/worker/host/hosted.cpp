@@ -68,6 +68,11 @@ void Hosted::give_example(std::optional<std::vector<Tensor>> example) {
   if (!has_example_.exchange(true)) example_.set_value(std::move(example));
 }
 
+bool Hosted::leave() {
+  give_example(std::nullopt);
+  return --clients_ == 0;
+}
+
 const Model& Hosted::model() const {
   if (!model_) std::rethrow_exception(failure_);
   return *model_;

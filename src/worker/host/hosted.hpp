@@ -21,6 +21,11 @@ class Hosted : public std::enable_shared_from_this<Hosted> {
   /// Lets such a load go on; or, given nothing, fail. Only the first call counts.
   void give_example(std::optional<std::vector<Tensor>> example);
 
+  /// A client has opened it.
+  void join() noexcept { ++clients_; }
+  /// A client has closed it, or gone, and will give no example. Returns whether that was the last.
+  [[nodiscard]] bool leave();
+
   /// Opened by whoever called `load`. What follows is only for tasks that have passed it.
   [[nodiscard]] Latch& loaded() noexcept { return loaded_; }
   /// These two throw what the load did.
@@ -43,6 +48,7 @@ class Hosted : public std::enable_shared_from_this<Hosted> {
   int card_ = 0;
   Stamps sources_;
   std::promise<std::optional<std::vector<Tensor>>> example_;
+  std::atomic<int> clients_{0};
   std::atomic<bool> has_example_{false};
 
   /// Zero until it has loaded.

@@ -43,7 +43,7 @@ void Session::serve(os::Descriptor socket, const os::Descriptor& memory) {
   for (const auto& [number, call] : open) {
     if (call.completion) call.completion->cancel();
   }
-  for (const auto& [token, hosted] : std::exchange(models_, {})) hosted->give_example(std::nullopt);
+  for (const auto& [token, hosted] : std::exchange(models_, {})) std::ignore = hosted->leave();
 }
 
 std::string Session::check_for_hang(Duration interval) {
@@ -103,13 +103,17 @@ void Session::begin(const Call& call, std::string text) {
 }
 
 void Session::close(const Call& call, Shared hosted) {
-  hosted->give_example(std::nullopt);
+  const bool is_last = hosted->leave();
   // Closing waits for the card, and the answer says that the memory is free.
-  runtime::chores().post([self = shared_from_this(), call, hosted = std::move(hosted)]() mutable {
+  runtime::chores().post([self = shared_from_this(), call, is_last, hosted = std::move(hosted)]() mutable {
     {
       const std::scoped_lock lock(self->mutex_);
       std::erase_if(self->streams_, [&](const auto& stream) { return stream.second.model == call->header().model; });
     }
+    // A thread that has just answered its last request may hold it a moment longer.
+    const Time until = Clock::now() + std::chrono::seconds(2);
+    while (is_last && hosted.use_count() > 1 && Clock::now() < until)
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
     hosted.reset();
     self->attempt(call, [&] { self->answer(call, {}); });
   });
@@ -118,7 +122,7 @@ void Session::close(const Call& call, Shared hosted) {
 void Session::open(const Call& call) {
   Recipe recipe = unpack_recipe(call->inputs());
   const auto [hosted, is_new] = worker_.share(call->header().model);
-  models_[call->header().model] = hosted;
+  if (std::exchange(models_[call->header().model], hosted) != hosted) hosted->join();
   if (!is_new) return answer_once_loaded(call, hosted);
   const bool is_suspect = call->header().suspect != 0;
   Quarantine& quarantine = worker_.quarantine();
@@ -163,7 +167,7 @@ void Session::queue(const Call& call, const Shared& hosted, const std::string& t
   const Model& model = hosted->model();
   const Header& header = call->header();
   if (header.kind == Kind::report) {
-    return runtime::chores().post([self = shared_from_this(), call, model] {
+    return runtime::chores().post([self = shared_from_this(), call, hosted, &model] {
       self->attempt(call, [&] { self->answer(call, pack(Report{model.stats(), model.describe()})); });
     });
   }
