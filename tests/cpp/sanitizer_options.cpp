@@ -6,6 +6,7 @@ const char* __tsan_default_options() {
   return "halt_on_error=1 die_after_fork=0 atexit_sleep_ms=0 report_thread_leaks=0";
 }
 
-// ONNX Runtime is not instrumented, so its own synchronisation cannot be seen.
-const char* __tsan_default_suppressions() { return "race:libonnxruntime.so\n"; }
+// ONNX Runtime and libstdc++ are not instrumented, so their own synchronisation, such as the count of an exception's
+// owners, cannot be seen.
+const char* __tsan_default_suppressions() { return "race:libonnxruntime.so\nrace:exception_ptr::_M_release\n"; }
 }

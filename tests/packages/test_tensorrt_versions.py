@@ -34,7 +34,7 @@ json.dump({name: member.__doc__ or "" for name, member in found.items() if membe
 # What the bindings convert each of Python's types to.
 CONVERSIONS = {
     "int": {"SupportsInt"},
-    "list": {"Dims"},
+    "list": {"Dims", "List", "Sequence"},
     "memoryview": {"buffer", "Buffer"},
     "Allocator": {"IOutputAllocator"},
     "Logger": {"ILogger", "capsule", "CapsuleType"},

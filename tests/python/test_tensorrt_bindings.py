@@ -57,7 +57,7 @@ def check(flavour, tmp_path):
 
 def test_threads_get_their_own_answers_and_graphs_call_no_python(check, flavour):
     description = check("""
-        model = load("series profiles=2 longest=8 max=4")
+        model = load("series profiles=2 longest=8 max=4 aux=2")
         with concurrent.futures.ThreadPoolExecutor(8) as pool:
             enqueues = seen["enqueues"]
             assert all(pool.map(lambda i: is_affine(model, ramp(1, 4, first=i)), range(200)))

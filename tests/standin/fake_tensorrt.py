@@ -119,7 +119,7 @@ class Engine10:
         self._tensors = {tensor.name: tensor for tensor in strict.tensors()}
         self.num_io_tensors = len(self._tensors)
         self.num_optimization_profiles = strict.profile_count()
-        self.num_aux_streams = 0
+        self.num_aux_streams = strict.aux_stream_count()
 
     def get_tensor_name(self, index):
         return list(self._tensors)[index]
@@ -207,6 +207,9 @@ class Context:
 
     def set_optimization_profile_async(self, profile, stream):
         return _attempt(self._recorder, False, self._strict.set_profile, profile, stream)
+
+    def set_aux_streams(self, streams):
+        self._strict.set_aux_streams(streams)
 
     def set_input_shape(self, name, shape):
         return _attempt(self._recorder, False, self._strict.set_input_shape, name, shape)

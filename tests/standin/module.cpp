@@ -44,6 +44,12 @@ void bind_context(nb::module_& module) {
       .def("update_device_memory_size", &Context::update_device_memory_size)
       .def("set_device_memory",
            [](Context& self, std::uintptr_t at, std::size_t bytes) { self.set_device_memory(pointer(at), bytes); })
+      .def("set_aux_streams",
+           [](Context& self, const std::vector<std::uintptr_t>& numbers) {
+             std::vector<void*> streams;
+             for (const std::uintptr_t number : numbers) streams.push_back(pointer(number));
+             self.set_aux_streams(streams);
+           })
       .def(
           "enqueue", [](Context& self, std::uintptr_t stream) { self.enqueue(pointer(stream)); },
           nb::call_guard<nb::gil_scoped_release>());
@@ -60,6 +66,7 @@ void bind_engine(nb::module_& module) {
       .def_ro("aliased_input", &TensorInfo::aliased_input);
   nb::class_<Engine>(module, "Engine")
       .def("tensors", &Engine::tensors)
+      .def("aux_stream_count", &Engine::aux_stream_count)
       .def("profile_count", &Engine::profile_count)
       .def("profile_shape", [](Engine& self, const std::string& name,
                                int profile) { return as_tuple(self.profile_shape(name, profile)); })
