@@ -96,7 +96,9 @@ def exercise(flavour, folder):
     x = np.ones((1, 4), np.float32)
     subprocess.run(["cc", "-shared", "-xc", "-", "-o", folder / "plugin.so"], input=b"int getCreators;", check=True)
     for _ in range(2):
-        load("toy.engine", _standin.plan_of("series aux=2 profiles=2 longest=8 max=2", 3), plugins=[folder / "plugin.so"])(x)
+        load(
+            "toy.engine", _standin.plan_of("series aux=2 profiles=2 longest=8 max=2", 3), plugins=[folder / "plugin.so"]
+        )(x)
     load("toy.engine", _standin.plan_of("tile max=2", 3))(x, np.int32([2]))
     load("toy.engine", _standin.plan_of("nonzero", 3))(x)
     load("toy.onnx", toy_onnx("<toy affine>"))
