@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "backend/model_file.hpp"
 #include "core/signature.hpp"
 #include "files.hpp"
 #include "terminal.hpp"
@@ -92,6 +93,12 @@ std::vector<std::filesystem::path> files_to_read(const ModelArguments& model, co
   files.push_back(model.path);
   for (const auto* request : {&model.example, &inputs}) {
     for (const std::string& argument : *request) files.push_back(name_and_file(argument).second);
+  }
+  try {
+    if (std::error_code absent; std::filesystem::is_regular_file(model.path, absent))
+      std::ranges::copy(backend::ModelFile::read(model.path).weight_files(), std::back_inserter(files));
+  } catch (const ModelError&) {
+    return files;  // Loading it says what is wrong, or takes it as a Python file.
   }
   return files;
 }

@@ -106,6 +106,13 @@ def test_no_output_replaces_a_file_that_is_read(name, flag, ending, read_as, mod
     assert "one of the files to read" in complaint(name, *arguments, flag, precious)
 
 
+def test_no_output_replaces_a_models_external_weights(tmp_path):
+    proto = onnx.load_from_string(nets.AFFINE.onnx())
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([2]), "w"))
+    onnx.save(proto, tmp_path / "net.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    assert "one of the files to read" in complaint("build", tmp_path / "net.onnx", "-o", tmp_path / "weights")
+
+
 def test_inspect_shows_tensors_metadata_and_decisions(tmp_path):
     proto = onnx.load_from_string(nets.MINUS_BATCH_MEAN.onnx())
     onnx.helper.set_model_props(proto, {"author\x1b[2J": "Zoë"})
