@@ -7,6 +7,9 @@ UNITY ?= ON
 WHEEL_SOURCE ?= .
 # The roots of TensorRT SDKs, for `make check-sdks`.
 SDKS ?=
+# Which of the targets in tests/fuzz `make fuzz` runs, and how long each.
+FUZZ ?= $(patsubst tests/fuzz/%_fuzzer.cpp,%,$(wildcard tests/fuzz/*_fuzzer.cpp))
+FUZZ_SECONDS ?= 60
 
 # With these, ccache gives the wheel what `make build` compiled, although pip works in a copy of the sources.
 export CXX
@@ -28,7 +31,7 @@ TIDY := $(BIN)/run-clang-tidy.py -clang-tidy-binary $(BIN)/clang-tidy -quiet -hi
 RELAXED_IN_TESTS := -concurrency-mt-unsafe,-performance-inefficient-vector-operation,-bugprone-throwing-static-initialization
 CXX_FILES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.hpp' '*.cu')
 
-.PHONY: build configure demo packages wheel test test-gpu test-packages check-sdks lint format sanitize sanitize-tsan sanitize-asan
+.PHONY: build configure demo packages wheel test test-gpu test-packages check-sdks lint format sanitize sanitize-tsan sanitize-asan fuzz
 .NOTPARALLEL:
 
 build: configure
@@ -99,6 +102,17 @@ sanitize-tsan sanitize-asan: sanitize-%: .venv/has-build
 	cmake --preset $*
 	cmake --build build/$* --parallel $(JOBS)
 	$(CTEST) build/$* --label-exclude gpu
+
+# The corpora stay in build/fuzz, and so does any input that finds a fault.
+fuzz: configure
+	$(INSTALL_PACKAGES) clang-16 libclang-rt-16-dev
+	cmake --build build/dev --parallel $(JOBS) --target treadle
+	cmake -S tests/fuzz -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++-16
+	cmake --build build/fuzz --parallel $(JOBS) --target $(FUZZ:%=fuzz_%)
+	cd build/fuzz && for name in $(FUZZ); do \
+	  mkdir -p corpus/$$name && ./fuzz_$$name -max_total_time=$(FUZZ_SECONDS) -timeout=10 -verbosity=0 \
+	    -print_final_stats=1 -artifact_prefix=$$name- corpus/$$name || exit; \
+	done
 
 $(BIN)/python:
 	$(INSTALL_PACKAGES)
