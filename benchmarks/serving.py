@@ -1,6 +1,7 @@
 """The server beside Triton and mosec, on a GPU. `python serving.py PEERS_FOLDER [fp32] [uint8] [trivial]`."""
 
 import contextlib
+import os
 import pathlib
 import sys
 import tempfile
@@ -9,10 +10,11 @@ from collections.abc import Iterator
 
 import numpy as np
 import serving_work
-from serving_load import answer_of, over_grpc, over_http
+from serving_load import Post, answer_to, flood_http, over_grpc, post_of
 from serving_servers import Launcher, Server
 from timing import report
 
+SECONDS = float(os.environ.get("SERVING_SECONDS", "2"))
 CONNECTIONS = {"fp32": (1, 128), "uint8": (128,), "trivial": (1, 128)}
 # Each peer's best (workers, batch size, delay in ms), from a wider search, and the connections that it was best for.
 PEERS = [
@@ -37,17 +39,22 @@ def going_on() -> Iterator[None]:
         traceback.print_exc(limit=-1)
 
 
-def measure(
-    server: Server, work: str, counts: tuple[int, ...], answers: dict[str, np.ndarray], scratch: pathlib.Path
-) -> None:
+def measure(server: Server, work: str, counts: tuple[int, ...], answers: dict[str, np.ndarray]) -> None:
     """Checks first that it answers as the first server did."""
-    answer = answer_of(server, work)
+    inputs = {"image": serving_work.request_of(work)}
+    post = post_of(server.port, "net", inputs)
+    if server.kind == "mosec":
+        post = Post(f"http://127.0.0.1:{server.port}/inference", {}, inputs["image"].tobytes())
+    answer = np.frombuffer(answer_to(post), serving_work.OUTPUTS[work][0])
     expected = answers.setdefault(work, answer)
     np.testing.assert_allclose(answer, expected, atol=0.02 * np.abs(expected).max())
-    for protocol, load in [("HTTP", over_http), ("gRPC", over_grpc)][: 1 if server.kind == "mosec" else 2]:
+    for protocol in ["HTTP"] if server.kind == "mosec" else ["HTTP", "gRPC"]:
         for connections in counts:
             with going_on():
-                result = load(server, work, connections, scratch)
+                if protocol == "HTTP":
+                    result = flood_http(post, connections, SECONDS).answers()
+                else:
+                    result = over_grpc(server.port + 1, "net", inputs, answer.nbytes, connections, SECONDS)
                 memory = f"{server.host_mebibytes()} MiB"
                 report(f"{work}, {protocol}, {connections}", server.kind, server.setup, result, memory)
 
@@ -70,7 +77,7 @@ def main(peers: str, *works: str) -> None:
                 with going_on():
                     server = launcher.treadle(work)
                     server.wait_until_ready()
-                    measure(server, work, CONNECTIONS[work], answers, scratch)
+                    measure(server, work, CONNECTIONS[work], answers)
                 launcher.stop_all()
             # The peers start together, to save minutes, and are idle but for their turn.
             others = [
@@ -81,7 +88,7 @@ def main(peers: str, *works: str) -> None:
                     server.wait_until_ready()
             for server, work, counts in others:
                 with going_on():
-                    measure(server, work, counts, answers, scratch)
+                    measure(server, work, counts, answers)
             if "uint8" in works:
                 ceiling("uint8")
         finally:

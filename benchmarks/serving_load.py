@@ -1,19 +1,19 @@
-"""Closed loops of one request: wrk for HTTP, and h2load for gRPC."""
+"""Closed loops of one request, over loopback: wrk for HTTP, and h2load for gRPC."""
 
 import json
+import math
 import os
 import pathlib
 import re
 import struct
 import subprocess
+import tempfile
 import urllib.request
+from typing import NamedTuple
 
 import numpy as np
-from serving_servers import DATATYPES, Server
-from serving_work import INPUTS, OUTPUTS, request_of
 from timing import Result
 
-SECONDS = int(os.environ.get("SERVING_SECONDS", "2"))
 THREADS = max(1, (os.cpu_count() or 1) * 3 // 8)
 
 WRK_SCRIPT = """
@@ -22,42 +22,70 @@ wrk.body = io.open({body!r}, "rb"):read("*a")
 {headers}
 function done(summary, latency)
   local e = summary.errors
-  print("result", summary.requests / summary.duration * 1e6, latency:percentile(50) / 1e6, latency:percentile(99) / 1e6,
-        e.connect + e.read + e.write + e.status + e.timeout)
+  print("result", summary.requests, e.status, e.connect + e.read + e.write + e.timeout, summary.duration / 1e6,
+        latency:percentile(50) / 1e6, latency:percentile(99) / 1e6)
 end
 """
 
-
-def http_request(server: Server, work: str) -> tuple[str, dict[str, str], bytes]:
-    """mosec gets the bare bytes, and the others what tritonclient sends."""
-    data = request_of(work)
-    if server.kind == "mosec":
-        return f"http://127.0.0.1:{server.port}/inference", {}, data.tobytes()
-    tensor = {"name": "image", "shape": data.shape, "datatype": DATATYPES[INPUTS[work][0]]}
-    tensor["parameters"] = {"binary_data_size": data.nbytes}
-    head = json.dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}}).encode()
-    headers = {"Inference-Header-Content-Length": str(len(head))}
-    return f"http://127.0.0.1:{server.port}/v2/models/net/infer", headers, head + data.tobytes()
+Arrays = dict[str, np.ndarray]
 
 
-def answer_of(server: Server, work: str) -> np.ndarray:
-    address, headers, body = http_request(server, work)
-    with urllib.request.urlopen(urllib.request.Request(address, body, headers), timeout=10) as reply:
-        start = int(reply.headers.get("Inference-Header-Content-Length", 0))
-        return np.frombuffer(reply.read()[start:], OUTPUTS[work][0])
+class Post(NamedTuple):
+    address: str
+    headers: dict[str, str]
+    body: bytes
 
 
-def over_http(server: Server, work: str, connections: int, scratch: pathlib.Path, seconds: int = SECONDS) -> Result:
-    address, headers, body = http_request(server, work)
-    (scratch / "body").write_bytes(body)
-    lines = "\n".join(f"wrk.headers[{key!r}] = {value!r}" for key, value in headers.items())
-    (scratch / "wrk.lua").write_text(WRK_SCRIPT.format(body=str(scratch / "body"), headers=lines))
-    command = ["wrk", f"-t{min(THREADS, connections)}", f"-c{connections}", f"-d{seconds}s", "-s", scratch / "wrk.lua"]
-    output = subprocess.run([*command, address], capture_output=True, text=True, check=True).stdout
-    rate, median, p99, errors = map(float, output.rpartition("result")[2].split())
-    if errors:
-        raise RuntimeError(f"{server.kind} failed {errors:.0f} requests")
-    return Result(rate, median, p99)
+class Flood(NamedTuple):
+    """The rate and latencies of all replies, and the share of them that were refusals."""
+
+    replies: Result
+    refused: float
+
+    def answers(self) -> Result:
+        if self.refused:
+            raise RuntimeError(f"{self.refused:.2%} of the requests failed")
+        return self.replies
+
+
+def datatype_of(dtype: np.dtype | str) -> str:
+    return np.dtype(dtype).name.upper().replace("FLOAT", "FP")
+
+
+def post_of(port: int, model: str, inputs: Arrays) -> Post:
+    """What tritonclient sends."""
+    tensors = [
+        {"name": name, "shape": x.shape, "datatype": datatype_of(x.dtype), "parameters": {"binary_data_size": x.nbytes}}
+        for name, x in inputs.items()
+    ]
+    head = json.dumps({"inputs": tensors, "parameters": {"binary_data_output": True}}).encode()
+    body = head + b"".join(x.tobytes() for x in inputs.values())
+    return Post(
+        f"http://127.0.0.1:{port}/v2/models/{model}/infer", {"Inference-Header-Content-Length": str(len(head))}, body
+    )
+
+
+def answer_to(post: Post) -> bytes:
+    """The outputs' bytes."""
+    with urllib.request.urlopen(urllib.request.Request(post.address, post.body, post.headers), timeout=10) as reply:
+        return bytes(reply.read()[int(reply.headers.get("Inference-Header-Content-Length", 0)) :])
+
+
+def flood_http(post: Post, connections: int, seconds: float) -> Flood:
+    with tempfile.TemporaryDirectory() as folder:
+        body, script = pathlib.Path(folder, "body"), pathlib.Path(folder, "wrk.lua")
+        body.write_bytes(post.body)
+        lines = "\n".join(f"wrk.headers[{key!r}] = {value!r}" for key, value in post.headers.items())
+        script.write_text(WRK_SCRIPT.format(body=str(body), headers=lines))
+        # wrk counts in whole seconds, but reports when it is interrupted.
+        command = ["timeout", "--foreground", "--preserve-status", "-sINT", str(seconds)] if seconds % 1 else []
+        command += ["wrk", f"-t{min(THREADS, connections)}", f"-c{connections}", f"-d{math.ceil(seconds)}s"]
+        command += ["--timeout=30s", f"-s{script}", post.address]
+        output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    replies, refusals, broken, took, median, p99 = map(float, output.rpartition("result")[2].split())
+    if broken:
+        raise RuntimeError(f"{broken:.0f} connections broke")
+    return Flood(Result(replies / took, median, p99), refusals / max(1, replies))
 
 
 def _varint(number: int) -> bytes:
@@ -68,21 +96,34 @@ def _field(number: int, value: bytes) -> bytes:
     return _varint(number << 3 | 2) + _varint(len(value)) + value
 
 
-def over_grpc(server: Server, work: str, connections: int, scratch: pathlib.Path, seconds: int = SECONDS) -> Result:
-    data = request_of(work)
-    tensor = _field(1, b"image") + _field(2, DATATYPES[data.dtype.name].encode())
-    tensor += _field(3, b"".join(map(_varint, data.shape)))
-    message = _field(1, b"net") + _field(5, tensor) + _field(7, data.tobytes())
-    (scratch / "body").write_bytes(struct.pack(">BI", 0, len(message)) + message)
-    log = scratch / "h2load.log"
-    log.unlink(missing_ok=True)
-    command = ["h2load", f"-t{min(THREADS, connections)}", f"-c{connections}", f"-D{seconds}", "--warm-up-time=200ms"]
-    command += ["-d", scratch / "body", "-Hcontent-type: application/grpc", "-Hte: trailers", f"--log-file={log}"]
-    address = f"http://127.0.0.1:{server.port + 1}/inference.GRPCInferenceService/ModelInfer"
-    output = subprocess.run([*command, address], capture_output=True, text=True, check=True, timeout=60).stdout
-    latencies = [int(line.split()[2]) / 1e6 for line in log.read_text().splitlines()]
+def _grpc_request(model: str, inputs: Arrays) -> bytes:
+    message = _field(1, model.encode())
+    for name, x in inputs.items():
+        tensor = _field(1, name.encode()) + _field(2, datatype_of(x.dtype).encode())
+        message += _field(5, tensor + _field(3, b"".join(map(_varint, x.shape))))
+    message += b"".join(_field(7, x.tobytes()) for x in inputs.values())
+    return struct.pack(">BI", 0, len(message)) + message
+
+
+def flood_grpc(port: int, model: str, inputs: Arrays, answer_bytes: int, connections: int, seconds: float) -> Flood:
+    with tempfile.TemporaryDirectory() as folder:
+        body, log = pathlib.Path(folder, "body"), pathlib.Path(folder, "log")
+        body.write_bytes(_grpc_request(model, inputs))
+        command = ["h2load", f"-t{min(THREADS, connections)}", f"-c{connections}", f"-D{round(seconds * 1e3)}ms"]
+        command += ["--warm-up-time=200ms", f"-d{body}", "-Hcontent-type: application/grpc", "-Hte: trailers"]
+        command += [f"--log-file={log}", f"http://127.0.0.1:{port}/inference.GRPCInferenceService/ModelInfer"]
+        output = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout
+        latencies = [int(line.split()[2]) / 1e6 for line in log.read_text().splitlines()]
     # h2load does not read gRPC's status, but a failure carries no tensor.
-    answer_bytes = np.prod(OUTPUTS[work][1]) * 4
-    if int(re.findall(r"\((\d+)\) data", output)[0]) < (len(latencies) - connections) * answer_bytes:
-        raise RuntimeError(f"{server.kind} failed some requests:\n{output}")
-    return Result.of(latencies, seconds)
+    answers = int(re.findall(r"\((\d+)\) data", output)[0]) // answer_bytes
+    failures = len(latencies) - answers
+    return Flood(Result.of(latencies, seconds), failures / len(latencies) if failures > connections else 0)
+
+
+def over_http(port: int, model: str, inputs: Arrays, connections: int, seconds: float) -> Result:
+    return flood_http(post_of(port, model, inputs), connections, seconds).answers()
+
+
+def over_grpc(port: int, model: str, inputs: Arrays, answer_bytes: int, connections: int, seconds: float) -> Result:
+    """`port` is gRPC's own, and `answer_bytes` the size of one request's outputs."""
+    return flood_grpc(port, model, inputs, answer_bytes, connections, seconds).answers()

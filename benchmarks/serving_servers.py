@@ -16,10 +16,10 @@ import urllib.request
 import venv
 
 import psutil
+from serving_load import datatype_of
 from serving_work import INPUTS, OUTPUTS
 
 HERE = pathlib.Path(__file__).resolve().parent
-DATATYPES = {"float32": "FP32", "uint8": "UINT8", "int32": "INT32"}
 _ports = itertools.count(int(os.environ.get("BENCHMARK_PORT", "18000")), 2)
 
 
@@ -142,7 +142,7 @@ class Launcher:
         (folder / "1").mkdir(parents=True)
         (folder / "1" / "model.py").write_text("from serving_work import TritonPythonModel\n")
         tensors = [
-            f'{side} {{ name: "{name}" data_type: TYPE_{DATATYPES[dtype]} dims: {list(shape)} }}'
+            f'{side} {{ name: "{name}" data_type: TYPE_{datatype_of(dtype)} dims: {list(shape)} }}'
             for side, name, (dtype, shape) in (("input", "image", INPUTS[work]), ("output", "output", OUTPUTS[work]))
         ]
         (folder / "config.pbtxt").write_text(
