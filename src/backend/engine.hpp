@@ -55,7 +55,7 @@ class Executor {
  public:
   virtual ~Executor() = default;
 
-  /// A context that is `specialised` sees only shapes that are captured, and is worth making fast for each.
+  /// A context that is `specialised` sees only a few shapes, and is worth making fast for each.
   [[nodiscard]] virtual std::unique_ptr<Context> make_context(bool specialised) = 0;
 };
 

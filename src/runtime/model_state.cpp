@@ -261,7 +261,7 @@ void ModelState::capture_if_common(const Request& request) {
     } catch (const std::exception&) {
       card()->check_health();  // Otherwise the shape goes on running without graphs.
     }
-    census_.captured();
+    census_.prepared();
   });
 }
 

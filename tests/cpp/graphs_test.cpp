@@ -74,6 +74,23 @@ TEST_F(OnRtx, ALaneHasOneContextForAllItsSizesAndBuckets) {
   EXPECT_EQ(model.stats().graph_hits, 32);
 }
 
+TEST_F(OnRtx, AShapeThatKeepsComingGetsAContextThatSpecialises) {
+  const Plan plan("series");
+  const Model model = plan.load({.graphs = false});
+  for (int length = 1; length <= 32; ++length) EXPECT_TRUE(serves(model, plan.toy, {ramp({1, length})}));
+  EXPECT_EQ(plan.probe.live_contexts, 1);
+  for (int call = 0; call < 40; ++call) EXPECT_TRUE(serves(model, plan.toy, {ramp({1, 5}, call)}));
+  EXPECT_EQ(plan.probe.live_contexts, 2);
+}
+
+TEST_F(OnRtx, LanesTakeTurnsAtNewShapes) {
+  const Plan plan("series");
+  const Model model = plan.load({.batch = false, .graphs = false});
+  in_parallel(4, [&](int thread) {
+    for (int length = 1; length <= 32; ++length) EXPECT_TRUE(serves(model, plan.toy, {ramp({1, length}, thread)}));
+  });
+}
+
 TEST_F(OnRtx, GraphsThatDisturbEachOtherGetAContextEach) {
   const Plan plan("affine forgets=1");
   const Model model = plan.load();

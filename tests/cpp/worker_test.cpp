@@ -167,10 +167,10 @@ TEST(Worker, TheCensusAsksForEachCommonShapeOnceAndStopsAtItsLimit) {
       EXPECT_FALSE(census.count("rare " + std::to_string(shape) + " " + std::to_string(seen)));
       if (!census.count(std::to_string(shape))) continue;
       EXPECT_EQ(captures++, shape);
-      census.captured();
+      census.prepared();
     }
   }
-  EXPECT_EQ(captures, runtime::Census::most_captures);
+  EXPECT_EQ(captures, runtime::Census::most_picked);
 }
 
 TEST(Worker, ATensorOnTheCardComesBackOnTheCard) {

@@ -202,6 +202,11 @@ class StrictContext final : public backend::trt::Context {
     require(std::ssize(std::exchange(aux_streams_, {})) == loaded_->toy.setting("aux"),
             "a run is not given auxiliary streams of its own");
     ++loaded_->probe.enqueues;
+    if (loaded_->is_rtx && compiled_.insert(shapes_).second) {
+      require(++loaded_->compiling == 1, "two contexts compile into one cache of kernels at once");
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+      --loaded_->compiling;
+    }
     const std::shared_ptr<Run> run = freeze();
     run->captured = card.is_capturing(stream);
     require(!run->captured || has_run_, "a capture is not preceded by a plain run of its shape");
@@ -316,6 +321,7 @@ class StrictContext final : public backend::trt::Context {
   std::atomic<bool> in_use_{false};
   int profile_ = 0;
   std::map<std::string, Shape> shapes_;
+  std::set<std::map<std::string, Shape>> compiled_;
   std::map<std::string, char*> addresses_;
   Bytes arena_;
   std::vector<Tensor> on_zeros_;

@@ -14,6 +14,7 @@ struct LoadedToy {
   /// Its contexts keep the graphs of earlier shapes valid, unless the toy `forgets`.
   bool is_rtx = false;
   std::atomic<int> contexts{0};
+  std::atomic<int> compiling{0};
 
   void require_current() const;
   /// The activation memory for a first input of this shape.

@@ -88,7 +88,9 @@ class PlanEngine final : public CardEngine {
 
   // A graph of a model with shape tensors refers to host memory that the next shape replaces.
   [[nodiscard]] bool compiles_for_each_shape() const noexcept override {
-    return loaded_.is_rtx && std::ranges::none_of(loaded_.inputs, &TensorInfo::on_host) &&
+    const auto varies = [](const TensorInfo& input) { return std::ranges::count(input.shape, -1) != 0; };
+    return loaded_.is_rtx && std::ranges::any_of(loaded_.inputs, varies) &&
+           std::ranges::none_of(loaded_.inputs, &TensorInfo::on_host) &&
            std::ranges::none_of(loaded_.outputs, &TensorInfo::on_host);
   }
 

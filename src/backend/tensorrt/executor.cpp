@@ -151,7 +151,7 @@ class LaneContext final : public backend::Context {
     const std::size_t profile = plan_.facts.signature.profile_for(inputs).value();
     auto& context = by_profile_[profile];
     const std::shared_lock in_use(plan_.kernels_in_use);
-    std::unique_lock turn(plan_.specialising, std::defer_lock);
+    std::unique_lock turn(plan_.compiling, std::defer_lock);
     if (plan_.is_rtx && (is_new_shape(inputs) || !context)) turn.lock();
     if (!context) context = std::make_unique<ProfileContext>(plan_, static_cast<int>(profile), specialised_, stream);
     const device::Handle& memory = memory_.at_least(context->set_inputs(inputs));
@@ -162,7 +162,8 @@ class LaneContext final : public backend::Context {
 
  private:
   bool is_new_shape(std::span<const TensorView> inputs) {
-    if (!specialised_) return false;
+    constexpr std::size_t most_shapes = 4096;
+    if (shapes_seen_.size() == most_shapes) shapes_seen_.clear();
     std::vector<Shape> shapes;
     std::ranges::transform(inputs, std::back_inserter(shapes), &TensorView::shape);
     return shapes_seen_.insert(std::move(shapes)).second;

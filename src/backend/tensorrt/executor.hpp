@@ -20,9 +20,9 @@ struct LoadedPlan {
   Facts facts;
   bool is_rtx = false;
 
-  // TensorRT-RTX's cache of kernels is not said to be thread safe before version 1.8. So specialising takes turns, and
-  // the cache is saved only while no call might add to it.
-  mutable std::mutex specialising;
+  // TensorRT-RTX's cache of kernels is not thread safe, and even its general kernels may be compiled for a shape.
+  // So runs of shapes that are new to their contexts take turns, and the cache is saved only while nothing runs.
+  mutable std::mutex compiling;
   mutable std::shared_timed_mutex kernels_in_use;
 };
 

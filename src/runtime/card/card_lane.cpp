@@ -5,7 +5,9 @@
 #include <cstring>
 
 #include "core/layout.hpp"
+#include "core/numeric.hpp"
 #include "runtime/card/staging.hpp"
+#include "runtime/routing.hpp"
 #include "treadle/errors.hpp"
 
 namespace treadle::runtime {
@@ -75,7 +77,7 @@ CardLane::CardLane(const CardModel& model)
 
 CardLane::~CardLane() {
   const device::Handle current = device_.make_current();
-  general_context_.reset();
+  contexts_ = {};
   executor_.reset();
 }
 
@@ -90,8 +92,7 @@ void CardLane::run(Requests requests) {
         first.batching != nullptr ? first.batching->size_for(model_.signature, first.inputs, rows) : 1;
     const bool as_it_is = requests.size() == 1 && size == rows;
     Stage stage = lay_out_batch(first, as_it_is ? nullptr : first.batching, as_it_is ? 1 : size);
-    if (!general_context_) general_context_ = executor_->make_context(false);
-    run_plainly(*general_context_, stage, requests);
+    run_plainly(plain_context(deserves_own_kernels(stage, requests)), stage, requests);
   });
 }
 
@@ -139,6 +140,45 @@ void CardLane::drain() {
   const Time until = Clock::now() + std::chrono::microseconds(300);
   while (!has_ended(started_) && Clock::now() < until) os::relax();
   if (!has_ended(started_)) device_.drain(stream_);
+}
+
+backend::Context& CardLane::plain_context(bool specialised) {
+  std::unique_ptr<backend::Context>& context = contexts_[specialised ? 1 : 0];
+  if (!context) context = executor_->make_context(specialised);
+  return *context;
+}
+
+bool CardLane::deserves_own_kernels(Stage& stage, Requests requests) {
+  // A trial compares runs bit for bit, so its kernels must not change under it.
+  const bool is_trial = as_request(requests.front()).completion->counters() == nullptr;
+  if (is_trial || !model_.engine.compiles_for_each_shape()) return false;
+  const std::string key = shape_key(model_.signature, stage.inputs, nullptr);
+  if (!model_.census.count(key)) return model_.census.is_approved(key);
+  const std::shared_ptr<void> done(nullptr, [&](void*) { model_.census.prepared(); });
+
+  const auto answers = [&](bool specialised) {
+    schedule::Jobs copies;
+    for (const auto& job : requests) {
+      auto copy = std::make_unique<Request>();
+      copy->inputs = as_request(job).inputs;
+      copy->rows = job->rows;
+      copies.push_back(std::move(copy));
+    }
+    run_plainly(plain_context(specialised), stage, copies);
+    std::vector<Tensor> results;
+    for (const auto& copy : copies) std::ranges::move(as_request(copy).results, std::back_inserter(results));
+    return results;
+  };
+  const auto agree = [](const Tensor& got, const Tensor& expected) {
+    return within_rounding(got, expected, rounding_tolerance(got.dtype(), true));
+  };
+  try {
+    if (!std::ranges::equal(answers(true), answers(false), agree)) return false;
+  } catch (const Error&) {
+    return false;  // The general kernels then answer, or fail in their own right.
+  }
+  model_.census.approve(key);
+  return true;
 }
 
 CardLane::Stage CardLane::lay_out_batch(const Request& first, const Batching* batching, std::int64_t size) {

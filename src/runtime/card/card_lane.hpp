@@ -8,15 +8,18 @@
 #include "backend/engine.hpp"
 #include "runtime/card/card.hpp"
 #include "runtime/lane_pool.hpp"
+#include "runtime/tuning/census.hpp"
 
 namespace treadle::runtime {
 
-/// A model on a card, as its lanes see it. Constant, and safe from any thread.
+/// A model on a card, as its lanes see it. Safe from any thread.
 struct CardModel {
   Card& card;
   backend::CardEngine& engine;
   device::Budget& budget;
   const Signature& signature;
+  /// Of the batches that ran without graphs.
+  Census& census;
 };
 
 /// One stream of batches on the card: gather the rows, run the model, scatter the results. It has one set of buffers
@@ -67,6 +70,9 @@ class CardLane final : public BlockingLane {
 
  private:
   [[nodiscard]] Stage lay_out_batch(const Request& first, const Batching* batching, std::int64_t size);
+  [[nodiscard]] backend::Context& plain_context(bool specialised);
+  /// Whether this shape keeps coming, and the kernels compiled for it have answered as the general ones do.
+  [[nodiscard]] bool deserves_own_kernels(Stage& stage, Requests requests);
   void run_plainly(backend::Context& context, Stage& stage, Requests requests);
   void choose_stream(Requests requests);
   void begin_batch(const Stage& stage, Requests requests);
@@ -88,7 +94,8 @@ class CardLane final : public BlockingLane {
   std::uint32_t started_ = 0;
   device::GrowingBuffer input_memory_;
   std::unique_ptr<backend::Executor> executor_;
-  std::unique_ptr<backend::Context> general_context_;
+  /// For plain runs: of any shape, and of common ones.
+  std::array<std::unique_ptr<backend::Context>, 2> contexts_;
 };
 
 }  // namespace treadle::runtime

@@ -27,7 +27,7 @@ class CardReplica final : public Replica, Dispatcher::Client {
         budget_(card.device(), options.memory_limit),
         engine_(load_engine(loader)),
         facts_(engine_->facts()),
-        model_{card, *engine_, budget_, facts_.signature},
+        model_{card, *engine_, budget_, facts_.signature, census_},
         plain_(lanes_given_ ? options.lanes : plain_lanes, [this] { return make_lane(); }),
         graph_lanes_(card, lanes_given_ ? options.lanes : most_graph_lanes),
         watched_(card.watch(name, [this] { return load(); })) {
@@ -178,6 +178,7 @@ class CardReplica final : public Replica, Dispatcher::Client {
   device::Budget budget_;
   std::unique_ptr<backend::CardEngine> engine_;
   backend::Facts facts_;
+  Census census_;
   CardModel model_;
   LanePool plain_;
   GraphLanes graph_lanes_;
