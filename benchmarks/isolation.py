@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import ctypes
 import multiprocessing
 import os
 import pathlib
@@ -10,6 +11,7 @@ import statistics
 import sys
 import threading
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -30,8 +32,8 @@ def card_mebibytes() -> int:
     return pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(0)).used >> 20
 
 
-def host_mebibytes(process: object) -> int:
-    return int(pathlib.Path(f"/proc/{process}/statm").read_text().split()[1]) >> 8
+def host_mebibytes(process: object) -> float:
+    return int(pathlib.Path(f"/proc/{process}/statm").read_text().split()[1]) / 256
 
 
 def processes() -> None:
@@ -146,23 +148,38 @@ def faults() -> None:
         report("checked, wrong, failed, restarts", sum(counts), check.wrong, failures, faulty.stats()["restarts"])
 
 
+def bare_tensorrt_leak() -> float:
+    """The KiB of host memory that TensorRT alone keeps of each load that the soak makes: an engine and 3 contexts."""
+    library, data = treadle._tensorrt.find(), memoryview(plan("mnist").read_bytes())
+    kernels, held, count = b"", [], 12
+    for _ in range(4 + count):
+        engine = library.deserialize(data, False)
+        engine.load_kernels(memoryview(kernels))
+        for _ in range(3):
+            engine.create_context(True)
+        kernels = kernels or engine.save_kernels()
+        del engine
+        ctypes.CDLL(None).malloc_trim(0)
+        held.append(host_mebibytes("self"))
+    return 1024 * (held[-1] - held[-1 - count]) / count
+
+
 def soak() -> None:
     """Two of the five models are isolated. A sixth is loaded, called and closed throughout, in turn either way."""
-    places = [("mnist", False), ("voice", False), ("ultraface", True), ("scrfd", False), ("voice", True)]
+    places = [("mnist", False), ("voice", False), ("ultraface", True), ("rnet", False), ("onet", True)]
     models = [treadle.load(plan(name), isolated=isolated) for name, isolated in places]
-    checks = [
-        Checker(name + ", isolated" * isolated, model) for (name, isolated), model in zip(places, models, strict=True)
-    ]
+    checks = [Checker(name, model) for (name, _), model in zip(places, models, strict=True)]
     check_visitor = Checker("the sixth", models[0])
     worker = re.findall(r"process (\d+)", str(models[2]))[0]
-    turns = (0, 1, 4, 0, 1, 2, 0, 4, 0, 1, 4, 0, 1, 3, 0, 4)
+    report("TensorRT alone keeps, of each load", f"{bare_tensorrt_leak():.0f} KiB")
+    turns = (0, 1, 4, 3, 1, 2, 0, 3, 0, 1, 4, 0, 1, 3, 0, 4)
     loads = 0
 
     def call(_thread: int, number: int) -> None:
         turn = turns[number // 8 % len(turns)]
         checks[turn](models[turn], number)
 
-    report("minute: loads, process, worker, card", "MiB, the median of each between loads")
+    report("minute: requests, loads", "median MiB between loads: process, worker, card")
     with callers(24, call) as counts:
         for half_minute in range(round(2 * SOAK_MINUTES)):
             end, held = time.perf_counter() + 30, []
@@ -171,17 +188,29 @@ def soak() -> None:
                     check_visitor(visitor, loads)
                 loads += 1
                 held.append((host_mebibytes("self"), host_mebibytes(worker), card_mebibytes()))
-            report(f"{(half_minute + 1) / 2}", loads, *map(statistics.median_low, zip(*held, strict=True)))
+            medians = map(statistics.median_low, zip(*held, strict=True))
+            report(f"{(half_minute + 1) / 2}", sum(counts), loads, *medians)
     report("wrong answers, by model", *(check.wrong for check in (*checks, check_visitor)))
     stats: list[dict[str, Any]] = [model.stats() for model in models]
-    report(
-        "checked, failed, loads, restarts",
-        sum(counts),
-        sum(one["failures"] for one in stats),
-        loads,
-        stats[2]["restarts"],
-    )
+    report("checked, failed, restarts", sum(counts), sum(one["failures"] for one in stats), stats[2]["restarts"])
+
+
+def repeatability() -> None:
+    """How often SCRFD answers one input in two ways. Other programs on the card make that likelier."""
+    import by_hand  # Starts CUDA, after which `processes` cannot fork.
+
+    engine = by_hand.TensorRT(plan("scrfd"))
+    with treadle.load(plan("scrfd")) as model:
+        (request,) = requests_for(model, 1)
+        workers = [by_hand.Worker(engine.context(), request) for _ in range(4)]
+        ways = {"one lock": by_hand.locked(workers[0]), "4 contexts": by_hand.pooled(workers), "Treadle": model}
+        for what, call in ways.items():
+            answers: list[int] = []
+            with callers(4, lambda *_, call=call, answers=answers: answers.append(zlib.crc32(call(*request)[0]))):
+                time.sleep(12 * SOAK_MINUTES)
+            usual = statistics.mode(answers)
+            report(what, f"{len(answers) - answers.count(usual)} of {len(answers)} differ")
 
 
 if __name__ == "__main__":
-    run_parts({part.__name__: part for part in (processes, rate, faults, soak)}, sys.argv[1:])
+    run_parts({part.__name__: part for part in (processes, rate, faults, soak, repeatability)}, sys.argv[1:])

@@ -5,6 +5,7 @@
 
 import concurrent.futures
 import functools
+import itertools
 import sys
 import time
 from collections.abc import Callable
@@ -68,18 +69,23 @@ def text() -> None:
 
 
 def speech_contenders() -> dict[str, Callable[[], tuple[Calls, object]]]:
-    """Any length at all. Specialising for each would take TensorRT-RTX about a second, so nobody does."""
+    """TensorRT-RTX compiles for a second at each new length, whoever calls it. So there are 15, and all are warm."""
     path, audio = plan("speech"), RANDOM.standard_normal((1, 240000), np.float32)
-    requests = [(audio[:, :length],) for length in RANDOM.integers(16000, 240001, 1009)]
+    lengths = [(audio[:, :length],) for length in np.linspace(16000, 239000, 15, dtype=int)]
+    requests = [lengths[i] for i in RANDOM.integers(len(lengths), size=1009)]
 
     def ours() -> tuple[Calls, object]:
         model = treadle.load(path)
-        python_threads(calling(model, requests, False), 32, 3)
+        for _ in range(2):  # One length is specialised at a time, so the first pass may miss some.
+            for request in lengths:
+                list(model.map([request] * 48))
         return calling(model, requests, False), model
 
     def by_threads(count: int) -> tuple[Calls, object]:
         engine = by_hand.TensorRT(path)
-        workers = [by_hand.Worker(engine.context("NONE"), (audio,)) for _ in range(count)]
+        workers = [by_hand.Worker(engine.context(), (audio,)) for _ in range(count)]
+        for worker, request in itertools.product(workers, lengths):
+            worker(*request)
         shared = calling(by_hand.pooled(workers), requests, False)
         return by_hand.per_thread(workers, requests, False) if count == 32 else shared, workers
 
