@@ -34,7 +34,7 @@ struct ScanLayout {
 
 /// The length of a scan's data with its end marker, or 0 unless every block is there and well formed.
 /// Decoding hardware reports no damage, and leaves the blocks that a file lacks as they were in the picture before.
-/// This follows the codes without working out their values, in about a quarter of a decode's time. Safe from any
+/// This follows the codes without working out their values, in about a tenth of a decode's time. Safe from any
 /// thread.
 [[nodiscard]] std::size_t length_of_whole_scan(std::string_view data, const ScanLayout& layout);
 
