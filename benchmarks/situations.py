@@ -52,10 +52,12 @@ def servers(*commands: list[Any]) -> Iterator[list[int]]:
     ]
 
     def port_of(process: subprocess.Popen[str]) -> int:
+        loading = int(process.args[process.args.index("--workers") + 1]) if "--workers" in process.args else 1
         for line in process.stdout:
-            if found := re.search(r"(?:127.0.0.1:|listening on port )(\d+)", line):
-                return int(found[1])
-            if "[INFO]" not in line:
+            if found := re.search(r"listening on port (\d+)", line):
+                if (loading := loading - 1) == 0:
+                    return int(found[1])
+            elif "[INFO]" not in line:
                 print(line, end="")
         raise SystemExit(f"{process.args} did not start")
 
@@ -113,21 +115,40 @@ def app_without_models() -> Any:
     return face_app_around(lambda _file: [])
 
 
-def faces() -> None:
+def post_worker_init(worker: Any) -> None:
+    """gunicorn calls this in each worker that has loaded its models."""
+    os.write(1, f"listening on port {worker.sockets[0].getsockname()[1]}\n".encode())
+
+
+def gunicorn(app: str, workers: int, *options: str) -> list[str]:
+    common = ["--config", "python:situations", "--threads", "16", "--bind", "127.0.0.1:0", "--timeout", "600"]
+    return ["-m", "gunicorn", *common, "--workers", str(workers), *options, app]
+
+
+def face_files() -> dict[str, bytes]:
     import cv2
 
+    photograph = cv2.imread(str(SAMPLES / "images/astronaut.png"))[:288]
+    return {
+        f"{size[0]}x{size[1]}": cv2.imencode(".jpg", cv2.resize(photograph, size), [cv2.IMWRITE_JPEG_QUALITY, 90])[
+            1
+        ].tobytes()
+        for size in ((640, 360), (1920, 1080))
+    }
+
+
+def faces() -> None:
     for name in ("scrfd", "ultraface", "mtcnn-pnet", "mtcnn-rnet", "mtcnn-onet"):
         plan(name)
-    gunicorn = ["-m", "gunicorn", "--threads", "16", "--bind", "127.0.0.1:0", "--timeout", "600"]
-    photograph = cv2.imread(str(SAMPLES / "images/astronaut.png"))[:288]
     apps = ("app:app", "situations_usual:face_app()", "situations:app_without_models()")
-    with servers(*([*gunicorn, app] for app in apps)) as ports:
-        for size in ((640, 360), (1920, 1080)):
-            file = cv2.imencode(".jpg", cv2.resize(photograph, size), [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes()
-            connects = [functools.partial(poster, port, file) for port in ports]
-            report("the face", *([face["box"] for face in json.loads(connect(0)(0))["faces"]] for connect in connects))
-            for clients in (1, 16):
-                compare(f"{size[0]}x{size[1]}", connects, clients, SECONDS)
+    clients_by_workers = {1: (1, 16), 4: (32,)}
+    with servers(*(gunicorn(app, workers) for workers in clients_by_workers for app in apps)) as ports:
+        for name, file in face_files().items():
+            for i, (workers, counts) in enumerate(clients_by_workers.items()):
+                connects = [functools.partial(poster, port, file) for port in ports[len(apps) * i :][: len(apps)]]
+                report("the face", *([face["box"] for face in json.loads(each(0)(0))["faces"]] for each in connects))
+                for clients in counts:
+                    compare(f"{name}, {workers} workers", connects, clients, SECONDS)
 
 
 def silero_file() -> Any:
