@@ -91,7 +91,7 @@ def compare(what: str, connects: list[Callable[[int], Any]], clients: int, secon
         pool, count = client_processes(), min(PROCESSES, clients)
         task = (clients_here, connect, clients // count, time.time() + 0.3, seconds)
         rates.append(sum(future.result() for future in [pool.submit(*task) for _ in range(count)]))
-    report(f"{what}, {clients} at once", *rates, f"{rates[0] / rates[1]:.1f}x")
+    report(f"{what}, {clients} at once", *rates, f"{rates[0] / max(rates[1], 1):.1f}x")
 
 
 def poster(port: int, file: bytes, _thread: int) -> Callable[[int], bytes]:
@@ -122,7 +122,7 @@ def post_worker_init(worker: Any) -> None:
 
 def gunicorn(app: str, workers: int, *options: str) -> list[str]:
     common = ["--config", "python:situations", "--threads", "16", "--bind", "127.0.0.1:0", "--timeout", "600"]
-    return ["-m", "gunicorn", *common, "--workers", str(workers), *options, app]
+    return ["-m", "gunicorn", "--no-control-socket", *common, "--workers", str(workers), *options, app]
 
 
 def face_files() -> dict[str, bytes]:
