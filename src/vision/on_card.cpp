@@ -46,7 +46,7 @@ Tensor Workplace::upload(const Tensor& pinned) const {
 }
 
 Tensor Workplace::decode(const PictureFile& file) const {
-  if (const std::string_view jpeg = has_jpeg_hardware(card) ? file.plain_jpeg() : ""; !jpeg.empty()) {
+  if (const std::string jpeg = has_jpeg_hardware(card) ? file.plain_jpeg() : ""; !jpeg.empty()) {
     const auto [width, height] = file.header().size;
     Tensor pixels = allocate(DType::uint8, {height, width, 3});
     if (decode_in_hardware(card, {jpeg, pixels.data(), width, height})) return pixels;

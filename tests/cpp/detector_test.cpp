@@ -127,17 +127,16 @@ TEST(Detector, JpegsShareBatchesAndABadOneFailsAlone) {
   card.stall_jpeg(gate);
   std::vector futures{detector.submit(file_view(pictures::encode(spot_picture(0), "jpeg")))};
   ASSERT_TRUE(shut.holds(1));
-  const auto submit = [&](int cell, char frame_marker) {
-    std::string file = pictures::encode(spot_picture(cell), "jpeg");
-    file[file.find("\xFF\xC0") + 1] = frame_marker;
-    futures.push_back(detector.submit(file_view(file)));
+  const auto submit = [&](int cell) {
+    futures.push_back(detector.submit(file_view(pictures::encode(spot_picture(cell), "jpeg"))));
   };
   // Behind the batch that is held, only a full one starts.
-  for (int cell = 1; cell <= 3; ++cell) submit(cell, '\xC0');
+  for (int cell = 1; cell <= 3; ++cell) submit(cell);
   EXPECT_TRUE(finds_spot(futures[3].get(), 3));
   EXPECT_EQ(card.jpeg_batches(), (std::vector<std::size_t>{1, 3}));
-  // The hardware refuses this batch for its last file, so all go through the CPU.
-  for (int cell = 4; cell <= 6; ++cell) submit(cell, cell == 6 ? '\xC1' : '\xC0');
+  // The hardware refuses this batch, so all of it goes through the CPU.
+  card.refuse_next_jpeg_batch();
+  for (int cell = 4; cell <= 6; ++cell) submit(cell);
   const std::string whole = pictures::encode(spot_picture(7), "jpeg");
   const Future cut_off = detector.submit(file_view(whole.substr(0, whole.size() - 20)));
   EXPECT_TRUE(fails<InvalidInput>([&] { std::ignore = cut_off.get(); }, {"JPEG file cannot be decoded"}));

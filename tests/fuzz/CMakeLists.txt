@@ -38,3 +38,8 @@ treadle_fuzzer(model_file SOURCES src/backend/model_file.cpp src/backend/cache.c
 treadle_fuzzer(worker SOURCES src/worker/message.cpp src/worker/recipe.cpp src/worker/ring.cpp src/core/layout.cpp)
 treadle_fuzzer(command SOURCES cli/npy.cpp cli/npz.cpp cli/files.cpp cli/loading.cpp cli/terminal.cpp
                src/core/host_copy.cpp INCLUDES cli LIBRARIES zip)
+treadle_fuzzer(picture SOURCES src/vision/codecs/picture_file.cpp src/vision/codecs/jpeg.cpp src/vision/codecs/jpeg_scan.cpp
+               src/vision/codecs/png.cpp src/vision/codecs/webp.cpp src/vision/codecs/stb.cpp
+               LIBRARIES jpeg png webp webpdemux)
+find_path(STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb REQUIRED)
+target_include_directories(fuzz_picture SYSTEM PRIVATE ${STB_INCLUDE_DIR})

@@ -81,6 +81,10 @@ QUIRKS = {
     "an empty comment": JPEG[:2] + segment(0xFE, b"") + JPEG[2:],
     "fill before a marker": JPEG[:SCAN] + b"\xff\xff\xff" + JPEG[SCAN:],
     "junk between segments": JPEG[:SCAN] + b"\0\0\0" + JPEG[SCAN:],
+    "an extended frame": JPEG.replace(b"\xff\xc0", b"\xff\xc1", 1),
+    "a table that is replaced": JPEG[:TABLES] + segment(0xC4, b"\x10\x01" + bytes(16)) + JPEG[TABLES:],
+    "restarts that are called off": JPEG[:SCAN] + segment(0xDD, b"\0\1") + segment(0xDD, b"\0\0") + JPEG[SCAN:],
+    "junk before the end marker": JPEG[:-2] + bytes(range(200)) + JPEG[-2:],
     "damaged Exif": JPEG[:2] + segment(0xE1, b"Exif\0\0II*\0\xff\xff\xff\xff") + JPEG[2:],
 }
 
@@ -226,6 +230,25 @@ def test_random_damage_gives_pixels_or_an_error(device, capfd):
     assert refused > 50
     assert_levels(pictures.decode(JPEG, device), by_pillow(JPEG), 2)
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_damaged_file_never_shows_what_its_memory_held():
+    def decoded(file, stain):
+        ctypes.CDLL(None).mallopt(-6, stain)  # M_PERTURB fills all new memory.
+        try:
+            return zlib.crc32(pictures.decode(file, max_pixels=10**5))
+        except treadle.InvalidInput:
+            return None
+        finally:
+            ctypes.CDLL(None).mallopt(-6, 0)
+
+    random = np.random.default_rng(2)
+    for name, file in FILES.items():
+        for _ in range(12 if len(file) < 200_000 else 0):
+            damaged = bytearray(file)
+            at = random.integers(*random.choice([(0, min(200, len(file))), (0, len(file)), (-min(200, len(file)), 0)]))
+            damaged[at] = random.integers(256)
+            assert decoded(damaged, 1) == decoded(damaged, 200), (name, at, damaged[at])
 
 
 def claiming_60000_a_side():

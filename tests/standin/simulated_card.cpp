@@ -323,7 +323,6 @@ void SimulatedCard::run_kernel(const void* /*image*/, std::string_view name, dev
          stream);
 }
 
-/// Refuses a whole batch for one file that is not baseline, as the real one does.
 class SimulatedCard::Jpeg final : public device::JpegDecoder {
  public:
   explicit Jpeg(SimulatedCard& card) : card_(card) {}
@@ -331,8 +330,7 @@ class SimulatedCard::Jpeg final : public device::JpegDecoder {
   [[nodiscard]] unsigned engines() const noexcept override { return card_.jpeg_engines_; }
 
   bool decode(std::span<const device::JpegJob> jobs, void* stream) override {
-    const auto is_baseline = [](const device::JpegJob& job) { return job.file.find("\xFF\xC0") < job.file.size(); };
-    if (!std::ranges::all_of(jobs, is_baseline)) return false;
+    if (card_.refuses_jpegs_.exchange(false)) return false;
     const std::scoped_lock lock(card_.jpeg_mutex_);
     card_.jpeg_batches_.push_back(jobs.size());
     if (card_.jpeg_gate_) card_.stall(stream, std::exchange(card_.jpeg_gate_, nullptr));

@@ -72,6 +72,7 @@ class SimulatedCard final : public device::Device {
   void set_capacity(std::size_t bytes) noexcept { capacity_ = bytes; }
   /// With none, it has no JPEG hardware. Read once, when that is opened.
   void set_jpeg_engines(unsigned engines) noexcept { jpeg_engines_ = engines; }
+  void refuse_next_jpeg_batch() noexcept { refuses_jpegs_ = true; }
   /// Holds the JPEG hardware's next batch at the gate.
   void stall_jpeg(std::shared_ptr<Gate> gate);
   /// Fails the next captures, as a device-wide sync on another thread would.
@@ -103,6 +104,7 @@ class SimulatedCard final : public device::Device {
   std::atomic<int> downloads_{0};
 
   std::atomic<unsigned> jpeg_engines_{3};
+  std::atomic<bool> refuses_jpegs_{false};
   std::mutex jpeg_mutex_;
   std::vector<std::size_t> jpeg_batches_;
   std::shared_ptr<Gate> jpeg_gate_;

@@ -36,8 +36,9 @@ extern const Codec gif_codec;
 /// The orientation in an Exif block; 1 where it has none, or is damaged.
 [[nodiscard]] int exif_orientation(std::string_view exif);
 
-/// A JPEG up to its end marker, if it is one whole baseline scan in a common colour layout. Otherwise empty.
-[[nodiscard]] std::string_view plain_part_of_jpeg(std::string_view file);
+/// A JPEG that is one whole baseline scan in a common colour layout, under a header of the plainest form, which no
+/// other decoder can read differently. Empty for any other JPEG.
+[[nodiscard]] std::string as_plain_jpeg(std::string_view file);
 
 /// These take packed RGB pixels on the host.
 [[nodiscard]] std::string encode_jpeg(const Tensor& pixels);

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <numeric>
 
 #include "treadle/errors.hpp"
 #include "vision/codecs/codec.hpp"
@@ -64,12 +65,15 @@ void start_jpeg(jpeg_decompress_struct& jpeg, std::string_view file, bool keep_e
 }
 
 bool is_plain_component(const jpeg_decompress_struct& jpeg, const jpeg_component_info& component) {
-  const int most = component.component_index == 0 && jpeg.num_components == 3 ? 2 : 1;
+  const int index = component.component_index;
+  const jpeg_component_info& first_of_its_kind = jpeg.comp_info[std::min(index, 1)];
   const JQUANT_TBL* const steps =
       component.quant_tbl_no < NUM_QUANT_TBLS ? jpeg.quant_tbl_ptrs[component.quant_tbl_no] : nullptr;
-  return jpeg.cur_comp_info[component.component_index] == &component && component.h_samp_factor <= most &&
-         component.v_samp_factor <= component.h_samp_factor && steps != nullptr &&
-         std::ranges::max(steps->quantval) <= 255 && component.dc_tbl_no < 2 && component.ac_tbl_no < 2;
+  return jpeg.cur_comp_info[index] == &component && component.v_samp_factor <= component.h_samp_factor &&
+         component.h_samp_factor <= (index == 0 && jpeg.num_components == 3 ? 2 : 1) && steps != nullptr &&
+         std::ranges::all_of(steps->quantval, [](int step) { return step >= 1 && step <= 255; }) &&
+         component.dc_tbl_no == first_of_its_kind.dc_tbl_no && component.ac_tbl_no == first_of_its_kind.ac_tbl_no &&
+         std::max(component.dc_tbl_no, component.ac_tbl_no) < NUM_HUFF_TBLS;
 }
 
 bool is_plain_jpeg(const jpeg_decompress_struct& jpeg) {
@@ -90,8 +94,74 @@ HuffmanTable huffman_table_of(const JHUFF_TBL* given) {
   HuffmanTable table;
   if (given == nullptr) return table;
   std::copy_n(given->bits + 1, table.counts.size(), table.counts.begin());
-  std::ranges::copy(given->huffval, table.symbols.begin());
+  table.symbols.assign(given->huffval, given->huffval + std::reduce(table.counts.begin(), table.counts.end(), 0));
   return table;
+}
+
+ScanLayout scan_layout_of(const jpeg_decompress_struct& jpeg) {
+  const auto units_in = [](std::size_t pixels, int blocks) { return (pixels + 8 * blocks - 1) / (8 * blocks); };
+  ScanLayout layout{
+      .units = units_in(jpeg.image_width, jpeg.max_h_samp_factor) * units_in(jpeg.image_height, jpeg.max_v_samp_factor),
+      .units_between_restarts = jpeg.restart_interval};
+  for (const jpeg_component_info& component : std::span(jpeg.comp_info, jpeg.num_components)) {
+    if (component.component_index < 2) {
+      layout.tables.push_back({huffman_table_of(jpeg.dc_huff_tbl_ptrs[component.dc_tbl_no]),
+                               huffman_table_of(jpeg.ac_huff_tbl_ptrs[component.ac_tbl_no])});
+    }
+    layout.unit.insert(layout.unit.end(), component.h_samp_factor * component.v_samp_factor,
+                       std::min(component.component_index, 1));
+  }
+  return layout;
+}
+
+using Bytes = std::vector<int>;
+
+std::string jpeg_segment(int marker, const Bytes& content) {
+  const std::size_t length = content.size() + 2;
+  std::string segment{'\xFF', static_cast<char>(marker), static_cast<char>(length / 256), static_cast<char>(length)};
+  return segment.append(content.begin(), content.end());
+}
+
+// A file holds its steps by diagonals, up and down in turn.
+Bytes in_zigzag_order(const JQUANT_TBL& steps, int number) {
+  Bytes content{number};
+  for (int diagonal = 0; diagonal < 15; ++diagonal) {
+    for (int i = std::max(0, diagonal - 7); i <= std::min(diagonal, 7); ++i)
+      content.push_back(steps.quantval[diagonal % 2 == 0 ? 8 * (diagonal - i) + i : 8 * i + diagonal - i]);
+  }
+  return content;
+}
+
+// What libjpeg found, as libjpeg would write it.
+std::string plain_jpeg_header(const jpeg_decompress_struct& jpeg, const ScanLayout& layout) {
+  std::string header = "\xFF\xD8" + jpeg_segment(0xE0, {'J', 'F', 'I', 'F', 0, 1, 1, 0, 0, 1, 0, 1, 0, 0});
+  const auto [width, height] = pictures::Size(jpeg.image_width, jpeg.image_height);
+  Bytes frame{8, height / 256, height, width / 256, width, jpeg.num_components};
+  Bytes scan{jpeg.num_components};
+  std::vector<int> steps_written;
+  for (const jpeg_component_info& component : std::span(jpeg.comp_info, jpeg.num_components)) {
+    const int index = component.component_index;
+    const auto steps =
+        static_cast<int>(std::ranges::find(steps_written, component.quant_tbl_no) - steps_written.begin());
+    if (steps == std::ssize(steps_written)) {
+      steps_written.push_back(component.quant_tbl_no);
+      header += jpeg_segment(0xDB, in_zigzag_order(*jpeg.quant_tbl_ptrs[component.quant_tbl_no], steps));
+    }
+    frame.insert(frame.end(), {index + 1, 16 * component.h_samp_factor + component.v_samp_factor, steps});
+    scan.insert(scan.end(), {index + 1, index == 0 ? 0x00 : 0x11});
+  }
+  header += jpeg_segment(0xC0, frame);
+  for (int i = 0; i < 2 * std::ssize(layout.tables); ++i) {
+    const HuffmanTable& table = i % 2 == 0 ? layout.tables[i / 2].dc : layout.tables[i / 2].ac;
+    Bytes content{16 * (i % 2) + i / 2};
+    content.insert(content.end(), table.counts.begin(), table.counts.end());
+    content.insert(content.end(), table.symbols.begin(), table.symbols.end());
+    header += jpeg_segment(0xC4, content);
+  }
+  if (const int units = static_cast<int>(jpeg.restart_interval); units != 0)
+    header += jpeg_segment(0xDD, {units / 256, units});
+  scan.insert(scan.end(), {0, 63, 0});
+  return header + jpeg_segment(0xDA, scan);
 }
 
 Header read_jpeg_header(std::string_view file) {
@@ -135,24 +205,18 @@ Tensor decode_jpeg(std::string_view file, pictures::Size size) {
 constinit const Codec jpeg_codec{"JPEG", [](std::string_view file) { return file.starts_with("\xFF\xD8"); },
                                  read_jpeg_header, decode_jpeg};
 
-std::string_view plain_part_of_jpeg(std::string_view file) {
+std::string as_plain_jpeg(std::string_view file) {
   JpegSession<jpeg_decompress_struct> session;
   jpeg_decompress_struct& jpeg = session.state;
   start_jpeg(jpeg, file, false);
   if (!is_plain_jpeg(jpeg)) return {};
-  const auto units_in = [](std::size_t pixels, int blocks) { return (pixels + 8 * blocks - 1) / (8 * blocks); };
-  ScanLayout layout{
-      .dc_tables = {huffman_table_of(jpeg.dc_huff_tbl_ptrs[0]), huffman_table_of(jpeg.dc_huff_tbl_ptrs[1])},
-      .ac_tables = {huffman_table_of(jpeg.ac_huff_tbl_ptrs[0]), huffman_table_of(jpeg.ac_huff_tbl_ptrs[1])},
-      .units = units_in(jpeg.image_width, jpeg.max_h_samp_factor) * units_in(jpeg.image_height, jpeg.max_v_samp_factor),
-      .units_between_restarts = jpeg.restart_interval};
-  for (const jpeg_component_info& component : std::span(jpeg.comp_info, jpeg.num_components)) {
-    layout.unit.insert(layout.unit.end(), component.h_samp_factor * component.v_samp_factor,
-                       {component.dc_tbl_no, component.ac_tbl_no});
-  }
-  const std::size_t header = file.size() - jpeg.src->bytes_in_buffer;
-  const std::size_t scan = length_of_whole_scan(file.substr(header), layout);
-  return file.substr(0, scan == 0 ? 0 : header + scan);
+  const ScanLayout layout = scan_layout_of(jpeg);
+  const std::string_view data = file.substr(file.size() - jpeg.src->bytes_in_buffer);
+  const std::size_t length = length_of_whole_scan(data, layout);
+  if (length == 0) return {};
+  std::string plain = plain_jpeg_header(jpeg, layout);
+  plain += data.substr(0, length);
+  return plain;
 }
 
 std::string encode_jpeg(const Tensor& pixels) {

@@ -6,8 +6,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <numeric>
-#include <optional>
+#include <deque>
 #include <span>
 #include <string>
 
@@ -34,10 +33,11 @@ class Codes {
       offsets_[i] = symbols - code;
       limits_[i] = code += table.counts[i];
       symbols += table.counts[i];
-      is_sound_ = is_sound_ && code < 2 << i && symbols <= 256;
+      is_sound_ = is_sound_ && code < 2 << i;
     }
-    const int count = std::reduce(table.counts.begin(), table.counts.end(), 0);
-    for (int i = 0; is_sound_ && is_dc && i < count; ++i) is_sound_ = table.symbols[i] <= 11;
+    // Hardware has room for just as many symbols as the standard has.
+    is_sound_ = is_sound_ && table.symbols.size() <= (is_dc ? 12U : 162U) &&
+                std::ranges::all_of(table.symbols, [&](int symbol) { return !is_dc || symbol <= 11; });
   }
 
   /// False for a table with more codes than there is room for, or with values that are too long.
@@ -92,7 +92,7 @@ class Codes {
 
 /// As many of a block's codes as each window of `quick_bits` holds. Constant once made.
 struct BlockTables {
-  BlockTables(const HuffmanTable& dc_table, const HuffmanTable& ac_table) : dc(dc_table, true), ac(ac_table, false) {
+  explicit BlockTables(const ScanLayout::Tables& tables) : dc(tables.dc, true), ac(tables.ac, false) {
     if (!dc.is_sound() || !ac.is_sound()) return;
     // No block has room for this, so a window that holds no whole code takes the slow way.
     at_start.fill({.coefficients = block_size});
@@ -103,7 +103,7 @@ struct BlockTables {
 
   Codes dc;
   Codes ac;
-  std::array<Skip, 1 << quick_bits> at_start;
+  std::array<Skip, 1 << quick_bits> at_start{};
   /// The windows of each width start at 2 to that power.
   std::array<Skip, 2 << quick_bits> within{};
 };
@@ -222,16 +222,14 @@ int take_until_marker(std::string_view& data, std::string& plain) {
 std::size_t length_of_whole_scan(std::string_view data, const ScanLayout& layout) {
   constexpr int first_restart = 0xD0;
   constexpr int end_of_image = 0xD9;
-  std::vector<std::optional<BlockTables>> tables(4);
+  const std::deque<BlockTables> tables(layout.tables.begin(), layout.tables.end());
   std::vector<Stage> stages(2 * layout.unit.size());
   for (std::size_t i = 0; i < stages.size(); i += 2) {
-    const auto [dc, ac] = layout.unit[i / 2];
-    auto& own = tables[2 * dc + ac];
-    if (!own) own.emplace(layout.dc_tables[dc], layout.ac_tables[ac]);
-    if (!own->dc.is_sound() || !own->ac.is_sound()) return 0;
+    const BlockTables& own = tables[layout.unit[i / 2]];
+    if (!own.dc.is_sound() || !own.ac.is_sound()) return 0;
     const std::array<const Stage*, 2> next{&stages[i + 1], &stages[(i + 2) % stages.size()]};
-    stages[i] = {own->at_start.data(), next, &own->dc};
-    stages[i + 1] = {&own->within[1 << quick_bits], next, &own->ac};
+    stages[i] = {own.at_start.data(), next, &own.dc};
+    stages[i + 1] = {&own.within[1 << quick_bits], next, &own.ac};
   }
 
   const std::size_t interval = layout.units_between_restarts != 0 ? layout.units_between_restarts : layout.units;

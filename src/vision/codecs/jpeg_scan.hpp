@@ -11,22 +11,20 @@ namespace treadle::vision {
 struct HuffmanTable {
   /// How many codes have each length from 1 to 16.
   std::array<std::uint8_t, 16> counts{};
-  std::array<std::uint8_t, 256> symbols{};
-
-  bool operator==(const HuffmanTable&) const = default;
+  std::vector<std::uint8_t> symbols;
 };
 
 /// What a baseline JPEG's one scan should hold.
 struct ScanLayout {
-  struct Block {
-    int dc_table;
-    int ac_table;
+  struct Tables {
+    HuffmanTable dc;
+    HuffmanTable ac;
   };
 
-  std::array<HuffmanTable, 2> dc_tables;
-  std::array<HuffmanTable, 2> ac_tables;
-  /// The blocks of one unit, which the scan repeats.
-  std::vector<Block> unit;
+  /// For brightness, and then for colour unless the picture is grey.
+  std::vector<Tables> tables;
+  /// Which tables each block of a unit has. The scan repeats the unit.
+  std::vector<int> unit;
   std::size_t units = 0;
   /// 0 for no restart markers.
   std::size_t units_between_restarts = 0;
@@ -34,8 +32,7 @@ struct ScanLayout {
 
 /// The length of a scan's data with its end marker, or 0 unless every block is there and well formed.
 /// Decoding hardware reports no damage, and leaves the blocks that a file lacks as they were in the picture before.
-/// This follows the codes without working out their values, in about a tenth of a decode's time. Safe from any
-/// thread.
+/// This follows the codes without working out their values, in a tenth of a decode's time. Safe from any thread.
 [[nodiscard]] std::size_t length_of_whole_scan(std::string_view data, const ScanLayout& layout);
 
 }  // namespace treadle::vision

@@ -53,9 +53,7 @@ Tensor PictureFile::decode() const {
   return naming_the_codec(codec_, [&] { return codec_.decode(file_, header_.size); });
 }
 
-std::string_view PictureFile::plain_jpeg() const {
-  return &codec_ == &jpeg_codec ? plain_part_of_jpeg(file_) : std::string_view();
-}
+std::string PictureFile::plain_jpeg() const { return &codec_ == &jpeg_codec ? as_plain_jpeg(file_) : std::string(); }
 
 int exif_orientation(std::string_view exif) {
   using namespace std::string_view_literals;

@@ -14,8 +14,8 @@ class PictureFile {
   [[nodiscard]] pictures::Size upright_size() const noexcept;
   /// The pixels as stored, on the host. Throws InvalidInput where the file is damaged.
   [[nodiscard]] Tensor decode() const;
-  /// The file up to its end marker, if it is a whole JPEG that decoding hardware takes. Otherwise empty.
-  [[nodiscard]] std::string_view plain_jpeg() const;
+  /// What to give decoding hardware, if the file is a whole JPEG of a kind that it takes. Otherwise empty.
+  [[nodiscard]] std::string plain_jpeg() const;
 
  private:
   std::string_view file_;
