@@ -19,8 +19,9 @@ class JpegQueue {
  public:
   explicit JpegQueue(device::Device& device) : device_(device) {
     try {
-      // Its streams wait for the engines, so they get a priority that neither models nor our kernels usually have.
-      for (int i = 0; i < 2; ++i) idle_.push_back({device.open_jpeg_decoder(), device.create_stream(1)});
+      // One batch is on the engines, one is being copied for them, and the last one's leader may still be waking.
+      for (int i = 0; i < 3; ++i)
+        idle_.push_back({device.open_jpeg_decoder(), device.create_stream(device::most_urgency)});
       engines_ = idle_.front().decoder->engines();
       description_ = fmt::format("nvJPEG, on {} hardware engines", engines_);
       runtime::stop_before_statics_of("nvJPEG");
@@ -35,6 +36,7 @@ class JpegQueue {
   /// Whether the file was decoded.
   bool decode(const device::JpegJob& job) {
     const auto own = std::make_shared<Waiter>(job);
+    own->followers.reserve(engines_);  // Starting a batch cannot fail.
     {
       const std::scoped_lock lock(mutex_);
       waiting_.push_back(own);
@@ -76,13 +78,13 @@ class JpegQueue {
   }
 
   void lead(Waiter& leader) noexcept {
-    std::vector jobs{leader.job};
-    for (const auto& follower : leader.followers) jobs.push_back(follower->job);
     try {
+      std::vector jobs{leader.job};
+      for (const auto& follower : leader.followers) jobs.push_back(follower->job);
       const bool accepted = leader.lane.decoder->decode(jobs, leader.lane.stream.get());
       device_.drain(leader.lane.stream.get());
       leader.decoded = accepted;
-    } catch (const Error&) {
+    } catch (const std::exception&) {
       leader.decoded = false;  // Each meets the card's fault again on its way through the CPU.
     }
     {

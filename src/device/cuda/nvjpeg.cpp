@@ -1,4 +1,4 @@
-// The few calls that we make have been the same since CUDA 11, so they are declared here, and building needs no header.
+// The few calls that we make are the same in nvJPEG 12 and 13, so they are declared here, and building needs no header.
 #include "device/cuda/nvjpeg.hpp"
 
 #include <dlfcn.h>
@@ -27,6 +27,7 @@ std::vector<std::string> nvjpeg_paths() {
 }
 
 /// Only the hardware is used: nvJPEG's other back ends take as much of the CPU as libjpeg-turbo does.
+/// It writes the pixels without waiting for the stream's earlier work, so their memory must be idle already.
 class Nvjpeg final : public JpegDecoder {
  public:
   Nvjpeg(Device& device, const os::SharedLibrary& library)
@@ -35,8 +36,8 @@ class Nvjpeg final : public JpegDecoder {
         initialise_(library.require<int(void*, void*, int, int, int)>("nvjpegDecodeBatchedInitialize")),
         decode_(library.require<int(void*, void*, const char* const*, const std::size_t*, NvjpegImage*, void*)>(
             "nvjpegDecodeBatched")) {
-    constexpr int hardware = 3;
-    // With this, its pixels are within one level of libjpeg-turbo's.
+    constexpr int hardware = 3;  // NVJPEG_BACKEND_HARDWARE
+    // NVJPEG_FLAGS_UPSAMPLING_WITH_INTERPOLATION. With it, the pixels are within one level of libjpeg-turbo's.
     constexpr unsigned interpolate_chroma = 1 << 5;
     const Handle current = device.make_current();
     unsigned cores = 0;
@@ -54,7 +55,7 @@ class Nvjpeg final : public JpegDecoder {
   [[nodiscard]] unsigned engines() const noexcept override { return engines_; }
 
   bool decode(std::span<const JpegJob> jobs, void* stream) override {
-    constexpr int interleaved_rgb = 5;
+    constexpr int interleaved_rgb = 5;  // NVJPEG_OUTPUT_RGBI
     std::vector<const char*> files;
     std::vector<std::size_t> lengths;
     std::vector<NvjpegImage> images;
@@ -65,6 +66,7 @@ class Nvjpeg final : public JpegDecoder {
       images.push_back({{job.pixels}, {3 * static_cast<std::size_t>(job.width)}});
     }
     const Handle current = device_.make_current();
+    // Initialising takes no time to speak of, and also clears a batch that failed.
     return initialise_(handle_, state_, static_cast<int>(jobs.size()), 1, interleaved_rgb) == 0 &&
            decode_(handle_, state_, files.data(), lengths.data(), images.data(), stream) == 0;
   }
