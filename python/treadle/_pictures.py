@@ -31,7 +31,7 @@ class Format(TypedDict, total=False):
 
 def as_picture(value: Any, bgr: bool = False) -> Any:
     """An array of pixels, or of a file's bytes. With `bgr`, the pixels will be read as BGR."""
-    if isinstance(value, np.ndarray | _native.CardArray):
+    if isinstance(value, (np.ndarray, _native.CardArray)):
         return value
     if isinstance(value, bytes | bytearray):
         return np.frombuffer(value, np.uint8)
@@ -75,7 +75,7 @@ def _from_pillow(image: Any) -> np.ndarray:
 
 
 def as_count(name: str, value: Any, most: int = 2**31 - 1, least: int = 1) -> int:
-    if not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+    if not isinstance(value, (int, numbers.Integral)) or not least <= int(value) <= most:
         raise InvalidInput(f"{name} is {value!r}, and must be a whole number from {least} to {most}")
     return int(value)
 

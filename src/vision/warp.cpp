@@ -29,7 +29,7 @@ class BlendedRows {
   void make(int row, std::uint8_t* levels) {
     const Tap tap = tap_at(down_, 0, row);
     const std::int16_t* const near = resized_across(tap.near);
-    const std::int16_t* const far = resized_across(tap.far);
+    const std::int16_t* const far = tap.weight == 0 ? near : resized_across(tap.far);
     for (std::size_t i = 0, count = 3 * taps_.size(); i < count; ++i)
       levels[i] = static_cast<std::uint8_t>(blend_rows(near[i], far[i], tap.weight));
   }
