@@ -9,6 +9,7 @@ import collections
 import concurrent.futures
 import itertools
 import json
+import os
 import pathlib
 import signal
 import sys
@@ -55,18 +56,40 @@ class Actions:
         return torch.cat(scores)[: len(boxes)].cpu().numpy()
 
 
-def read(source: cv2.VideoCapture) -> Iterator[np.ndarray]:
-    """OpenCV reports a damaged frame just as it does the end, so only a run of failures is the end."""
-    failures, last = 0, time.monotonic()
-    # A stream that has stalled fails too, but takes 30 s over it each time.
-    while failures <= MOST_DAMAGED and (failures == 0 or time.monotonic() - last < 20):
-        if (frame := source.read()[1]) is None:
-            failures += 1
-            continue
-        if failures:
-            print(f"skipped {failures} damaged frames", file=sys.stderr)
-        yield frame
-        failures, last = 0, time.monotonic()
+class Video:
+    """A file's or a stream's frames. One thread."""
+
+    def __init__(self, address: str) -> None:
+        self.address, self.source = address, cv2.VideoCapture(address)
+        self.rate = self.source.get(cv2.CAP_PROP_FPS) or 25
+        self.fault = ""
+        """Why the frames ended early, once they have."""
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        """OpenCV reports a damaged frame just as it does the end, so only a run of failures is the end."""
+        failures, seconds, last = 0, 0.0, time.monotonic()
+        while failures <= MOST_DAMAGED:
+            if (frame := self.source.read()[1]) is not None:
+                if failures:
+                    print(f"skipped {failures} damaged frames", file=sys.stderr)
+                seconds = self.source.get(cv2.CAP_PROP_POS_MSEC) / 1000 + 1 / self.rate
+                yield frame
+                failures, last = 0, time.monotonic()
+            elif time.monotonic() - last < 20:
+                failures += 1
+            else:  # A stream that has stalled fails too, but takes 30 s over it each time.
+                self.fault = f"fell silent after {seconds:.1f} s"
+                return
+        promised = self.source.get(cv2.CAP_PROP_FRAME_COUNT)
+        if seconds < promised / self.rate - 0.5 and self.count_stored_frames() < promised:
+            self.fault = f"is cut off after {seconds:.1f} s of {promised / self.rate:.1f} s"
+
+    def count_stored_frames(self) -> int:
+        """A video that was trimmed without encoding it again holds frames that are never shown."""
+        os.putenv("OPENCV_FFMPEG_CAPTURE_OPTIONS", "ignore_editlist;1")
+        undecoded = cv2.VideoCapture(self.address, cv2.CAP_FFMPEG, [cv2.CAP_PROP_FORMAT, -1])
+        os.unsetenv("OPENCV_FFMPEG_CAPTURE_OPTIONS")
+        return sum(iter(undecoded.grab, False))
 
 
 def until_stopped(frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
@@ -144,14 +167,13 @@ def main() -> None:
         raise SystemExit(f"{options.output} exists already")
     names = read_names(options.names) if options.names else []
 
-    source = cv2.VideoCapture(options.source)
-    frames = read(source)
+    video = Video(options.source)
+    frames = iter(video)
     if (first := next(frames, None)) is None:
         raise SystemExit(f"no frame can be read from {options.source}")
     detector = treadle.Detector(options.detector, bgr=True)
     actions = Actions(options.slowfast, first, detector.device)
-    rate, size = source.get(cv2.CAP_PROP_FPS) or 25, (first.shape[1], first.shape[0])
-    out = cv2.VideoWriter(str(options.output), cv2.VideoWriter.fourcc(*"mp4v"), rate, size)
+    out = cv2.VideoWriter(str(options.output), cv2.VideoWriter.fourcc(*"mp4v"), video.rate, first.shape[1::-1])
     if not out.isOpened():
         raise SystemExit(f"cannot write {options.output}")
     try:
@@ -160,6 +182,8 @@ def main() -> None:
         out.release()
     if not cv2.VideoCapture(str(options.output)).isOpened():
         raise SystemExit(f"{options.output} could not be finished; is the disk full?")
+    if video.fault:
+        raise SystemExit(f"{options.source} {video.fault}; {options.output} holds all that came before")
 
 
 if __name__ == "__main__":

@@ -106,14 +106,49 @@ def test_reading_goes_on_past_damaged_frames(tmp_path, capsys, seed):
     start, length = np.random.default_rng(seed).integers(len(content) // 8, len(content) // 2), len(content) // 20
     content[start : start + length] = bytes(length)
     (tmp_path / "in.mp4").write_bytes(content)
-    assert 90 < len(list(video_actions.read(cv2.VideoCapture(str(tmp_path / "in.mp4"))))) < 100
+    video = video_actions.Video(str(tmp_path / "in.mp4"))
+    assert 90 < len(list(video)) < 100 and not video.fault
     assert "damaged frames" in capsys.readouterr().err
 
 
-def test_a_stream_that_has_stalled_is_not_asked_again():
-    source = mock.Mock(**{"read.return_value": (False, None)})
+def test_a_stream_that_has_stalled_is_not_asked_again(video):
+    stalled = video_actions.Video(str(video))
+    stalled.source = mock.Mock(**{"read.return_value": (False, None)})
     with mock.patch.object(video_actions, "time", **{"monotonic.side_effect": itertools.count(0, 30)}):
-        assert (list(video_actions.read(source)), source.read.call_count) == ([], 1)
+        assert (list(stalled), stalled.source.read.call_count) == ([], 1)
+    assert "fell silent" in stalled.fault
+
+
+def test_a_video_that_is_cut_off_is_an_error_and_what_came_before_is_kept(tmp_path):
+    source, output = noise(tmp_path / "in.mkv", "mp4v", 100), tmp_path / "out.mp4"
+    source.write_bytes(source.read_bytes()[: source.stat().st_size // 2])
+    count = len(frames_of(source))
+    result = examples.run(SCRIPT, *map(files.onnx_file, (crowd(), SIDES)), source, output)
+    assert result.stderr.endswith(f"is cut off after {count / 10} s of 10.0 s; {output} holds all that came before\n")
+    assert result.returncode == 1 and 32 < count < 64
+    assert len(frames_of(output)) == sum(json.loads(line)["frames"] for line in result.stdout.splitlines()) == count
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi"])
+@pytest.mark.parametrize(
+    "times", [range(60), range(-20, 40), [*range(30), *range(30, 330, 10)]], ids=["even", "trimmed", "uneven"]
+)
+def test_only_a_video_that_is_cut_off_is_said_to_be(tmp_path, suffix, times):
+    av = pytest.importorskip("av")
+    path = tmp_path / f"in{suffix}"
+    with av.open(path, "w", options={"movflags": "faststart"} if suffix == ".mp4" else {}) as out:
+        stream = out.add_stream("mpeg4", 10, width=96, height=96, bit_rate=10**7)
+        for time, pixels in zip(
+            times, np.random.default_rng(0).integers(0, 99, (60, 96, 96, 3), np.uint8), strict=True
+        ):
+            frame = av.VideoFrame.from_ndarray(pixels)
+            frame.pts = time
+            out.mux(stream.encode(frame))
+    whole = video_actions.Video(str(path))
+    assert len(list(whole)) >= 40 and not whole.fault
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    cut = video_actions.Video(str(path))
+    assert list(cut) and "cut off" in cut.fault
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
