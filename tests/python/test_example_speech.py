@@ -2,7 +2,6 @@
 
 import contextlib
 import difflib
-import importlib.util
 import json
 import queue
 import signal
@@ -175,8 +174,6 @@ def test_a_server_that_cannot_start_says_why(address, tmp_path, vocabulary):
 @pytest.mark.timeout(600)
 def test_real_recordings_give_the_same_words_from_16_clients_as_from_one(tmp_path):
     lines = [line.split() for line in sample("audio/transcripts.txt").read_text().splitlines()]
-    if not all(map(importlib.util.find_spec, ("transformers", "silero_vad"))):
-        pytest.skip("exporting the models needs transformers and silero-vad")
     assert examples.run("speech_grpc/export.py", tmp_path).returncode == 0
     recordings = [list(client.read(str(sample(f"audio/{name}.flac")))) for name, *_ in lines]
     with server(tmp_path, tmp_path / "silero.onnx", tmp_path / "wav2vec2.onnx", tmp_path / "vocab.json") as at:
