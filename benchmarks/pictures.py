@@ -24,21 +24,19 @@ plans.RECIPES["yunet"] = "models/yunet-n-dynamic.onnx", {"input": ("float32", 3 
 YUNET_OUTPUTS = [f"{kind}_{stride}" for kind in ("cls", "obj", "bbox", "kps") for stride in (8, 16, 32)]
 
 
+def jpeg_of(pixels: np.ndarray, size: tuple[int, int]) -> bytes:
+    resized = cv2.resize(pixels, size, interpolation=cv2.INTER_CUBIC)
+    return cv2.imencode(".jpg", resized, [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes()
+
+
 def jpegs() -> dict[str, bytes]:
     photograph = cv2.imread(str(plans.SAMPLES / "images/astronaut.png"))
-    return {
-        f"{width}x{height}": cv2.imencode(
-            ".jpg",
-            cv2.resize(photograph, (width, height), interpolation=cv2.INTER_CUBIC),
-            [cv2.IMWRITE_JPEG_QUALITY, 90],
-        )[1].tobytes()
-        for width, height in ((500, 375), (1920, 1080))
-    }
+    return {f"{width}x{height}": jpeg_of(photograph, (width, height)) for width, height in ((500, 375), (1920, 1080))}
 
 
 def measure(what: str, finders: list[Callable[[bytes], object]], file: bytes) -> None:
     """A thread for each of `finders`."""
-    python_threads(lambda thread: lambda _: finders[thread](file), len(finders), 0.05)  # Pools and threads start.
+    python_threads(lambda thread: lambda _: finders[thread](file), len(finders), 0.01)  # Pools and threads start.
     calls, before = itertools.count(), time.process_time()
     result = python_threads(lambda thread: lambda _: (finders[thread](file), next(calls)), len(finders))
     report(what, result, f"{(time.process_time() - before) / next(calls) * 1e3:.2f} ms of CPU")
@@ -62,12 +60,10 @@ def on_card(family: str) -> None:
         print(*(line for line in str(detector).splitlines() if line.split()[0] in ("JPEGs", "graphs")), sep="\n")
         answers = {name: detector(file) for name, file in files.items()}
         for name, file in files.items():
-            for threads in 1, 32, 64:
+            for threads in 1, 64:
                 measure(f"{name}: Treadle, {threads}", threads * [detector], file)
             report(f"{name}: Treadle, map", map_rate(detector, file))
-            measure(
-                f"{name}: only decoding, 32", 32 * [functools.partial(treadle.pictures.decode, device="cuda")], file
-            )
+        measure(f"{name}: only decoding, 64", 64 * [functools.partial(treadle.pictures.decode, device="cuda")], file)
 
     engine = by_hand.TensorRT(plans.plan(family))
     example = (np.zeros((1, *IMAGE), np.float32),)
@@ -117,8 +113,8 @@ def on_cpu() -> None:
 
         for name, file in jpegs().items():
             ratios = (
-                statistics.median(rate(n * [detector], file) / rate(usual[:n], file) for _ in range(3))
-                for n in (1, CORES)
+                statistics.median(rate(n * [detector], file) / rate(usual[:n], file) for _ in range(pairs))
+                for n, pairs in ((1, 3), (CORES, 1))
             )
             report(f"{family}, {name}", *(f"{ratio:.2f}" for ratio in ratios))
 

@@ -89,7 +89,7 @@ def compare(what: str, connects: list[Callable[[int], Any]], clients: int, secon
     rates = []
     for connect in connects:
         pool, count = client_processes(), min(PROCESSES, clients)
-        task = (clients_here, connect, clients // count, time.time() + 0.3, seconds)
+        task = (clients_here, connect, clients // count, time.time() + 0.05, seconds)
         rates.append(sum(future.result() for future in [pool.submit(*task) for _ in range(count)]))
     report(f"{what}, {clients} at once", *rates, f"{rates[0] / max(rates[1], 1):.1f}x")
 
@@ -127,14 +127,11 @@ def gunicorn(app: str, workers: int, *options: str) -> list[str]:
 
 def face_files() -> dict[str, bytes]:
     import cv2
+    from pictures import jpeg_of
 
     photograph = cv2.imread(str(SAMPLES / "images/astronaut.png"))[:288]
-    return {
-        f"{size[0]}x{size[1]}": cv2.imencode(".jpg", cv2.resize(photograph, size), [cv2.IMWRITE_JPEG_QUALITY, 90])[
-            1
-        ].tobytes()
-        for size in ((640, 360), (1920, 1080))
-    }
+    sizes = {"640x360": (640, 360), "1920x1080": (1920, 1080)}
+    return {name: jpeg_of(photograph, size) for name, size in sizes.items()}
 
 
 def faces() -> None:
@@ -191,7 +188,7 @@ def video() -> None:
 
     def frames(repeats: int) -> Iterator[Any]:
         source = str(SAMPLES / "video/sign-walk.mkv")
-        return itertools.chain.from_iterable(video_actions.read(cv2.VideoCapture(source)) for _ in range(repeats))
+        return itertools.chain.from_iterable(video_actions.Video(source) for _ in range(repeats))
 
     detector = treadle.Detector(plan("yolox"), bgr=True)
     actions = video_actions.Actions(plan("slowfast"), next(frames(1)), detector.device)

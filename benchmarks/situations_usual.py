@@ -40,13 +40,13 @@ def face_app() -> Any:
     def find(file: bytes) -> list[dict[str, Any]]:
         picture = cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_COLOR)
         found = main.find(picture)
-        boxes = faces.merge(found.boxes, spare.find(picture).boxes)
-        parts = [picture[top:bottom, left:right] for left, top, right, bottom in boxes.astype(int)]
-        votes = 0
+        boxes = faces.merge(found.boxes.tolist(), spare.find(picture).boxes.tolist())
+        parts = [picture[int(top) : int(bottom), int(left) : int(right)] for left, top, right, bottom in boxes]
+        verdicts = []
         for size, judge in judges.items():
             crops = cv2.dnn.blobFromImages(parts, 1 / 128, (size, size), (127.5,) * 3, swapRB=True)
-            votes += judge(crops.transpose(0, 3, 2, 1))[-1].reshape(-1, 2)[:, 1]
-        return faces.describe(boxes, votes / len(judges), found.keypoints)
+            verdicts.append(judge(crops.transpose(0, 3, 2, 1))[-1])
+        return faces.describe(boxes, verdicts, found.keypoints)
 
     cv2.setNumThreads(1)  # The server's threads use the cores better.
     return face_app_around(find)

@@ -11,6 +11,7 @@ from treadle import pictures
 
 JUDGES = {"mtcnn-pnet": 12, "mtcnn-rnet": 24, "mtcnn-onet": 48}
 MOST_PIXELS = 64_000_000
+Box = list[float]
 
 
 def find(folder: pathlib.Path, *words: str) -> pathlib.Path:
@@ -40,30 +41,38 @@ class Faces:
 
     def __call__(self, file: bytes) -> list[dict[str, Any]]:
         picture = pictures.decode(file, self.main.device, max_pixels=MOST_PIXELS)  # Once, for all five.
+        spare = self.spare.submit(picture)  # The detectors run at once, and so do the judges.
         found = self.main(picture)
-        boxes = merge(found.boxes, self.spare(picture).boxes)
-        if len(boxes) == 0:
+        boxes = merge(found.boxes.tolist(), spare.result().boxes.tolist())
+        if not boxes:
             return []
-        votes = 0
-        for size, judge in self.judges.items():
-            crops = pictures.crop(picture, boxes, size, mean=127.5, std=128, channels_last=True)
-            # These nets were trained on transposed pictures. Their last output is (not a face, a face).
-            votes += judge(crops.transpose(0, 2, 1, 3))[-1].reshape(-1, 2)[:, 1]
-        return describe(boxes, votes / len(self.judges), found.keypoints)
+        verdicts = [
+            # These nets were trained on transposed pictures.
+            judge.submit(
+                pictures.crop(picture, boxes, size, mean=127.5, std=128, channels_last=True).transpose(0, 2, 1, 3)
+            )
+            for size, judge in self.judges.items()
+        ]
+        return describe(boxes, [verdict.result()[-1] for verdict in verdicts], found.keypoints)
 
 
-def merge(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+# These two work on lists, as NumPy takes longer to start on a few boxes than Python does to finish.
+def merge(boxes: list[Box], others: list[Box]) -> list[Box]:
     """`boxes`, and then those of `others` whose centre is in none of them."""
-    centres = (others[:, None, :2] + others[:, None, 2:]) / 2
-    known = ((boxes[:, :2] <= centres) & (centres <= boxes[:, 2:])).all(axis=2).any(axis=1)
-    return np.concatenate([boxes, others[~known]])
+
+    def is_known(x: float, y: float) -> bool:
+        return any(left <= x <= right and top <= y <= bottom for left, top, right, bottom in boxes)
+
+    return boxes + [box for box in others if not is_known((box[0] + box[2]) / 2, (box[1] + box[3]) / 2)]
 
 
-def describe(boxes: np.ndarray, scores: np.ndarray, keypoints: np.ndarray) -> list[dict[str, Any]]:
-    """Only the main detector's faces have keypoints."""
+def describe(boxes: list[Box], verdicts: list[np.ndarray], keypoints: np.ndarray) -> list[dict[str, Any]]:
+    """A verdict has (not a face, a face) for each box. Only the main detector's faces have keypoints."""
+    votes = zip(*(verdict.ravel().tolist()[1::2] for verdict in verdicts), strict=True)
+    scores = [sum(own) / len(own) for own in votes]
     points = keypoints.astype(int).tolist() + [[]] * (len(boxes) - len(keypoints))
     return [
-        {"box": box, "score": round(score, 3), "keypoints": own}
-        for box, score, own in zip(boxes.astype(int).tolist(), scores.tolist(), points, strict=True)
+        {"box": list(map(int, box)), "score": round(score, 3), "keypoints": own}
+        for box, score, own in zip(boxes, scores, points, strict=True)
         if score >= 0.5
     ]
