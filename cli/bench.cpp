@@ -98,7 +98,7 @@ std::vector<Measurement> measure_steps(const Report& report, double seconds, std
 
 Report measure_model(const ModelArguments& source, const BenchArguments& arguments) {
   const LoadOptions options = load_options(source);
-  const Model model = load_model(source.path, options);
+  const Model model = load(source.path, options);
   const std::vector<Tensor> request = request_for(model, source, options);
   const std::vector<TensorView> inputs = runtime::views_of(request);
   prepare_for(model, request, source.example.empty());
@@ -206,10 +206,10 @@ Status bench(const ModelArguments& source, const BenchArguments& arguments, bool
   const bool plotting = !arguments.plot.empty();
   if (plotting && arguments.plot.extension() != ".svg")
     throw InvalidInput(fmt::format("the plot {} must end in .svg", arguments.plot.string()));
-  const std::filesystem::path target = plotting ? prepare_output(arguments.plot, files_to_read(source)) : "";
+  const OutputFile plot_file(arguments.plot, source);
   const Report report = measure_model(source, arguments);
   json ? say_json(as_json(report)) : say(as_text(report));
-  if (plotting) os::replace_file(target, {as_plot(report)});
+  if (plotting) os::replace_file(plot_file.target(), {as_plot(report)});
   return Status::done;
 }
 

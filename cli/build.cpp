@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include "core/layout.hpp"
-#include "files.hpp"
 #include "json.hpp"
 #include "loading.hpp"
 #include "os/files.hpp"
@@ -12,10 +11,11 @@ namespace treadle::cli {
 Status build(const ModelArguments& source, const BuildArguments& arguments, bool json) {
   const std::filesystem::path output =
       arguments.output.empty() ? std::filesystem::path(source.path).replace_extension(".engine") : arguments.output;
+  const OutputFile plan_file(output, source);
   const LoadOptions options = load_options(source);
-  const std::filesystem::path target = prepare_output(output, files_to_read(source));
   const backend::ModelFile plan = runtime::build_plan(source.path, options);
-  os::replace_file(target, {arguments.keep_metadata ? backend::metadata_prefix(plan.metadata) : "", plan.bytes});
+  os::replace_file(plan_file.target(),
+                   {arguments.keep_metadata ? backend::metadata_prefix(plan.metadata) : "", plan.bytes});
 
   const std::string builder = backend::trt::find_library()->version();
   if (json) {

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <optional>
 
 #include "backend/onnxruntime/api.hpp"
@@ -19,8 +20,9 @@ namespace {
 /// The CUDA that the kernels were compiled with, such as 13000, or 0.
 constexpr int built_cuda = TREADLE_CUDA_VERSION;
 
-/// Something that is absent and not needed here is no problem.
-enum class Verdict { ok, absent, problem };
+/// Something that is absent and not needed here is no problem; nor is a warning.
+enum class Verdict { ok, absent, warning, problem };
+constexpr std::array verdict_words{"ok", "absent", "warning", "problem"};
 
 struct Finding {
   std::string subject;
@@ -112,6 +114,14 @@ std::vector<Finding> examine_machine() {
     const auto library = backend::trt::find_library();
     return fmt::format("{} through {}", library->version(), library->route());
   }));
+  constexpr int hopper = 90;
+  if (const Finding& tensorrt = findings.back();
+      tensorrt.verdict == Verdict::ok && tensorrt.found.starts_with("TensorRT-RTX") && driver &&
+      std::ranges::count(driver->cards, hopper, &DriverSurvey::Card::capability) > 0) {
+    findings.push_back({"TensorRT-RTX", Verdict::warning,
+                        "NVIDIA does not support it on sm_90, where it has given rare wrong answers",
+                        install_tensorrt});
+  }
   findings.push_back(examine("ONNX Runtime", Verdict::problem, "ONNX files need it, on a card too; plans do not", [] {
     const std::string version = backend::ort::Api::get().version;
     self_test("cpu");
@@ -135,7 +145,7 @@ Status doctor(bool json) {
   const bool healthy = std::ranges::count(findings, Verdict::problem, &Finding::verdict) == 0;
   Json listed = Json::array();
   for (const auto& [subject, verdict, found, remedy] : findings) {
-    const char* word = verdict == Verdict::ok ? "ok" : verdict == Verdict::absent ? "absent" : "problem";
+    const char* word = verdict_words[static_cast<std::size_t>(verdict)];
     listed.push_back({{"subject", subject}, {"verdict", word}, {"found", found}, {"remedy", remedy}});
     if (json) continue;
     say(fmt::format("{:<9}{:<14}{}", word, subject, found));

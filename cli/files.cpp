@@ -80,6 +80,11 @@ void prepare_folder(const fs::path& folder) {
   if (error) throw InvalidInput(fmt::format("cannot write in {}: {}", folder.string(), error.message()));
 }
 
+void refuse_to_replace(const fs::path& output, const fs::path& source) {
+  if (std::error_code absent; fs::equivalent(source, fs::weakly_canonical(output, absent), absent))
+    throw InvalidInput(fmt::format("cannot write {}: it is one of the files to read", output.string()));
+}
+
 fs::path prepare_output(const fs::path& path, const std::vector<fs::path>& sources) {
   const auto refusal = [&](const std::string& reason) {
     return InvalidInput(fmt::format("cannot write {}: {}", path.string(), reason));
@@ -89,8 +94,7 @@ fs::path prepare_output(const fs::path& path, const std::vector<fs::path>& sourc
   if (error) throw refusal(error.message());
   if (!target.has_filename() || (fs::exists(target) && !fs::is_regular_file(target)))
     throw refusal("it is not an ordinary file");
-  if (std::ranges::any_of(sources, [&](const fs::path& source) { return fs::equivalent(source, target, error); }))
-    throw refusal("it is one of the files to read");
+  for (const fs::path& source : sources) refuse_to_replace(path, source);
   // Renaming a new file over it would get past its permissions.
   if (access(target.c_str(), W_OK) != 0 && errno != ENOENT) throw refusal(std::generic_category().message(errno));
   prepare_folder(target.parent_path());

@@ -33,6 +33,9 @@ class SavedRequest {
 /// Makes the folder. Throws InvalidInput where files could not be written in it.
 void prepare_folder(const std::filesystem::path& folder);
 
+/// Throws InvalidInput where the two are one file.
+void refuse_to_replace(const std::filesystem::path& output, const std::filesystem::path& source);
+
 /// Makes the file's folder, and returns the path to write, with links followed. Call it before any slow work: it
 /// throws InvalidInput where the file could not be written, or is one of `sources`.
 [[nodiscard]] std::filesystem::path prepare_output(const std::filesystem::path& path,

@@ -86,7 +86,7 @@ void say_plan_header(const std::filesystem::path& path, bool json) {
 
 Model load_or_say_header(const ModelArguments& source, bool json) {
   try {
-    return load_model(source.path, load_options(source));
+    return load(source.path, load_options(source));
   } catch (const ModelError&) {
     say_plan_header(source.path, json);
     throw;

@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <charconv>
 
-#include "backend/model_file.hpp"
-#include "core/signature.hpp"
 #include "files.hpp"
 #include "terminal.hpp"
 #include "treadle/errors.hpp"
@@ -82,25 +80,15 @@ LoadOptions load_options(const ModelArguments& model) {
   return options;
 }
 
-Model load_model(const std::filesystem::path& path, const LoadOptions& options) {
-  Model model = load(path, options);
-  for (const auto& [name, range] : options.shapes) std::ignore = position_of(model.inputs(), name, "input");
-  return model;
-}
-
-std::vector<std::filesystem::path> files_to_read(const ModelArguments& model, const std::vector<std::string>& inputs) {
-  std::vector<std::filesystem::path> files(model.options.plugins.begin(), model.options.plugins.end());
-  files.push_back(model.path);
-  for (const auto* request : {&model.example, &inputs}) {
-    for (const std::string& argument : *request) files.push_back(name_and_file(argument).second);
+OutputFile::OutputFile(const std::filesystem::path& path, const ModelArguments& model,
+                       const std::vector<std::string>& inputs)
+    : watch_([path](const std::filesystem::path& file) { refuse_to_replace(path, file); }) {
+  if (path.empty()) return;
+  std::vector<std::filesystem::path> named{model.path};
+  for (const auto& request : {model.example, inputs}) {
+    for (const std::string& argument : request) named.push_back(name_and_file(argument).second);
   }
-  try {
-    if (std::error_code absent; std::filesystem::is_regular_file(model.path, absent))
-      std::ranges::copy(backend::ModelFile::read(model.path).weight_files(), std::back_inserter(files));
-  } catch (const ModelError&) {
-    return files;  // Loading it says what is wrong, or takes it as a Python file.
-  }
-  return files;
+  target_ = prepare_output(path, named);
 }
 
 }  // namespace treadle::cli

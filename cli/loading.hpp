@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "commands.hpp"
+#include "runtime/loading/sources.hpp"
 #include "treadle/model.hpp"
 
 namespace treadle::cli {
@@ -16,11 +17,19 @@ namespace treadle::cli {
 /// With the shapes parsed, the example read, and progress and warnings sent to the terminal.
 [[nodiscard]] LoadOptions load_options(const ModelArguments& model);
 
-/// As `load`, but also refuses a shape for an input that the model lacks, where the back end has no use for shapes.
-[[nodiscard]] Model load_model(const std::filesystem::path& path, const LoadOptions& options);
+/// Where a subcommand will write, if anywhere. It refuses to replace a file that the arguments name, with a request's
+/// `inputs`; and while it lives, a load on this thread refuses a model that is made from that file. One thread.
+class OutputFile {
+ public:
+  OutputFile(const std::filesystem::path& path, const ModelArguments& model,
+             const std::vector<std::string>& inputs = {});
 
-/// Every file that the arguments name for reading, with those of a request's `inputs`. No output may replace one.
-[[nodiscard]] std::vector<std::filesystem::path> files_to_read(const ModelArguments& model,
-                                                               const std::vector<std::string>& inputs = {});
+  /// With links followed.
+  [[nodiscard]] const std::filesystem::path& target() const noexcept { return target_; }
+
+ private:
+  runtime::SourceWatch watch_;
+  std::filesystem::path target_;
+};
 
 }  // namespace treadle::cli

@@ -47,16 +47,15 @@ Status run(const ModelArguments& source, const RunArguments& arguments, bool jso
   if (saving && !as_archive && arguments.output.extension() != ".npy")
     throw InvalidInput(fmt::format("the output {} must end in .npy or .npz", arguments.output.string()));
   const SavedRequest request(arguments.inputs);
-  const std::filesystem::path target =
-      saving ? prepare_output(arguments.output, files_to_read(source, arguments.inputs)) : "";
+  const OutputFile output(arguments.output, source, arguments.inputs);
 
   LoadOptions options = load_options(source);
   options.graphs = false;  // They take seconds to capture, and there is one request.
-  const Model model = load_model(source.path, options);
+  const Model model = load(source.path, options);
   if (saving && !as_archive && model.outputs().size() > 1)
     throw InvalidInput(fmt::format("the model has {} outputs; save them in an .npz", model.outputs().size()));
   const Outputs outputs = model(runtime::views_of(request.arranged(model.inputs())));
-  if (saving) save_outputs(target, as_archive, outputs);
+  if (saving) save_outputs(output.target(), as_archive, outputs);
 
   Json listed = Json::array();
   for (std::size_t i = 0; i < outputs.size(); ++i) {

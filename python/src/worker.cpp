@@ -5,6 +5,7 @@
 
 #include "bindings.hpp"
 #include "runtime/lifetime.hpp"
+#include "runtime/loading/sources.hpp"
 #include "runtime/task_queue.hpp"
 #include "treadle/errors.hpp"
 #include "worker/client.hpp"
@@ -32,14 +33,17 @@ void let_go(Served* served) {
   }
 }
 
-worker::Loaded load_file(const Peer& served_file, const std::filesystem::path& file,
-                         const std::filesystem::path& source, const std::string& name) {
+Model load_file(const Peer& served_file, const worker::Recipe& recipe, const std::filesystem::path& source) {
   return served_file.with([&](nb::handle make) {
-    const nb::object made = call_python(make, nb::make_tuple(file, source, name));
+    const nb::object made = [&] {
+      // Python does not see what the file's own loads read.
+      const runtime::SourceWatch watch([&](const std::filesystem::path& file) { served_file.call("note_read", file); });
+      return call_python(make, nb::make_tuple(recipe.path, source, recipe.settings));
+    }();
     const std::shared_ptr<Served> served(
         new Served{Peer(made), nb::cast<const Held<Model>&>(made.attr("model"))->state()}, let_go);
-    return worker::Loaded{Model({served, served->model.get()}),
-                          nb::cast<std::vector<std::filesystem::path>>(made.attr("files"))};
+    for (const nb::handle file : made.attr("files")) runtime::SourceWatch::tell(nb::cast<std::filesystem::path>(file));
+    return Model({served, served->model.get()});
   });
 }
 

@@ -1,5 +1,6 @@
 """The options of `load`, `from_torch` and `from_function`, checked and put in the form that C++ reads."""
 
+import array
 import logging
 import numbers
 import operator
@@ -9,6 +10,8 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict
+
+import numpy as np
 
 from treadle import _native
 from treadle._errors import InvalidInput
@@ -44,8 +47,9 @@ class Resolved:
     def __init__(self, options: Options, example: Any = None) -> None:
         if unknown := options.keys() - Options.__annotations__:
             raise TypeError(f"there is no option {unknown.pop()!r}; there are {', '.join(Options.__annotations__)}")
-        device = options.get("device", "auto")
-        self.devices = [_device_name(one) for one in (device if isinstance(device, list | tuple) else [device])]
+        device: Any = options.get("device")
+        several = isinstance(device, Iterable) and not isinstance(device, str)
+        self.devices = [_device_name(one) for one in (device if several else [device])]
         self.example = None if example is None else as_arguments(example)
         self.pad = {name: _filler(name, value) for name, value in _mapping(options, "pad").items()}
         self.shapes = {name: _range(name, shapes) for name, shapes in _mapping(options, "shapes").items()}
@@ -104,13 +108,13 @@ def as_arguments(request: Any) -> tuple[Any, ...]:
 
 def as_shape(shape: Any) -> list[int]:
     try:
-        return [operator.index(extent) for extent in shape]
-    except TypeError:
+        return array.array("q", map(operator.index, shape)).tolist()
+    except (TypeError, OverflowError):
         raise InvalidInput(f"{shape!r} is not a shape, such as (1, 3, 224, 224)") from None
 
 
 def _device_name(device: Any) -> str:
-    return f"cuda:{device}" if isinstance(device, int) else str(device)
+    return "auto" if device is None else f"cuda:{device}" if isinstance(device, numbers.Integral) else str(device)
 
 
 def _mapping(options: Mapping[str, Any], name: str) -> Mapping[str, Any]:
@@ -157,7 +161,7 @@ def _count(options: Mapping[str, Any], name: str, most: int) -> int:
 
 
 def _range(name: str, shapes: Any) -> tuple[list[int], list[int], list[int]]:
-    if not isinstance(shapes, Sequence) or not shapes:
+    if not isinstance(shapes, Sequence | np.ndarray) or not len(shapes):
         raise InvalidInput(f"shapes[{name!r}] is {shapes!r}, and must be a shape, (min, max) or (min, opt, max)")
     given = [as_shape(shape) for shape in (shapes if isinstance(shapes[0], Iterable) else [shapes])]
     if len(given) > 3:

@@ -97,6 +97,11 @@ class ServedFile:
             self.files = list(self._edition.stamps if _imported_from(self._folder) else files)
         self.model = _model_named(name, file, vars(self._module))
 
+    @staticmethod
+    def note_read(file: pathlib.Path) -> None:
+        """Told from C++ of a file that a load on this thread reads."""
+        _reading.files.add(os.path.abspath(file))
+
     def close(self) -> None:
         with _turn:
             # A model and its function keep each other alive through C++, where the collector cannot see.

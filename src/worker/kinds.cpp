@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "backend/model_file.hpp"
 #include "runtime/loading/load.hpp"
 #include "treadle/errors.hpp"
 #include "vision/detector_service.hpp"
@@ -10,20 +9,16 @@
 
 namespace treadle::worker {
 
-Loaded load_kind(const Recipe& recipe, const std::filesystem::path& source, const PythonLoader& python) {
-  if (recipe.kind == "python") {
-    if (python) return python(recipe.path, source, recipe.settings);
-    throw ModelError(fmt::format(
-        "{} needs a worker that is Python's; set TREADLE_PYTHON to an interpreter that has Treadle installed",
-        recipe.path.string()));
-  }
-  if (recipe.kind != "model" && recipe.kind != "detector")
+Model load_kind(const Recipe& recipe, const std::filesystem::path& source, const PythonLoader& python) {
+  if (recipe.kind == "model") return runtime::load_here(source, recipe.options);
+  if (recipe.kind == "detector")
+    return vision::load_detector(source, vision::from_settings(recipe.settings), recipe.options);
+  if (recipe.kind != "python")
     throw InvalidInput(fmt::format("the worker knows no kind of model called '{}'", recipe.kind));
-  Model model = recipe.kind == "model"
-                    ? runtime::load_here(source, recipe.options)
-                    : vision::load_detector(source, vision::from_settings(recipe.settings), recipe.options);
-  if (recipe.sources) return {std::move(model)};
-  return {std::move(model), backend::ModelFile::read(source).weight_files()};
+  if (python) return python(recipe, source);
+  throw ModelError(
+      fmt::format("{} needs a worker that is Python's; set TREADLE_PYTHON to an interpreter that has Treadle installed",
+                  recipe.path.string()));
 }
 
 }  // namespace treadle::worker

@@ -1,6 +1,7 @@
 // Building a plan from ONNX, checking it, and keeping it.
 #include "child_process.hpp"
 #include "os/files.hpp"
+#include "runtime/loading/plan_ranges.hpp"
 #include "support.hpp"
 
 namespace treadle::test {
@@ -74,6 +75,40 @@ TEST_F(OnnxToPlan, APlanThatWasNeverCheckedLoadsButDoesNotPassForOneThatWas) {
   EXPECT_TRUE(serves(load(affine, options), Toy("affine wrong=3"), {ramp({1, 4})}));
   options.verify = true;
   EXPECT_TRUE(fails<ModelError>([&] { builds_to_load(); }, {"disagrees"}));
+}
+
+TEST_F(OnnxToPlan, ACheckedPlanServesALoadThatAsksForNoCheck) {
+  EXPECT_EQ(builds_to_load(), 1);
+  options.verify = false;
+  EXPECT_EQ(builds_to_load(), 0);
+}
+
+TEST_F(OnnxToPlan, ASlipInTheOptionsIsRefusedBeforeAnyBuild) {
+  const int before = tensorrt.builds;
+  options.pad = {{"z", 0}};
+  EXPECT_TRUE(fails<InvalidInput>([&] { builds_to_load(); }, {"no input 'z'"}));
+  options.pad.clear();
+  options.example = {ramp({1, 5})};
+  EXPECT_TRUE(fails<InvalidInput>([&] { builds_to_load(); }, {"the example", "axis 1 is 5"}));
+  EXPECT_EQ(tensorrt.builds, before);
+}
+
+TEST_F(OnnxToPlan, AnAxisThatIsLeftOutFollowsItsLike) {
+  Signature signature = Signature::of({{"ids", DType::int64, {-1, -1}},
+                                       {"mask", DType::int64, {-1, -1}},
+                                       {"state", DType::float32, {2, -1, 8}},
+                                       {"boxes", DType::float32, {-1, 4}}},
+                                      {});
+  signature.axis_names = {{"batch", "time"}, {"batch", "time"}, {"", "", ""}, {"count", ""}};
+  EXPECT_TRUE(fails<ModelError>([&] { std::ignore = runtime::plan_ranges(signature, {}); }, {"'ids'", "'mask'"}));
+  const auto ranges = runtime::plan_ranges(signature, {.shapes = {{"ids", {.min = {1, 8}, .max = {6, 256}}}}});
+  const auto ends = [&](const char* name) {
+    return std::vector{ranges.at(name).min, ranges.at(name).opt, ranges.at(name).max};
+  };
+  EXPECT_EQ(ends("ids"), (std::vector<Shape>{{1, 8}, {6, 256}, {6, 256}}));
+  EXPECT_EQ(ends("mask"), ends("ids"));
+  EXPECT_EQ(ends("state"), (std::vector<Shape>{{2, 1, 8}, {2, 6, 8}, {2, 6, 8}}));
+  EXPECT_EQ(ends("boxes"), (std::vector<Shape>{{1, 4}, {16, 4}, {64, 4}}));
 }
 
 TEST_F(OnnxToPlan, WhatCannotBeBuiltRunsOnTheCpuAndSaysWhyUnlessACardWasNamed) {

@@ -32,14 +32,14 @@ def problems_with(tmp_path_factory):
         ["cc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "libcuda.so.1"], input=DRIVER.encode(), check=True
     )
 
-    def problems(cuda=99000, error=0, sm=86, flavour="11", **variables):
+    def problems(cuda=99000, error=0, sm=86, flavour="11", verdict="problem", **variables):
         played = {"DRIVER_CUDA": cuda, "DRIVER_ERROR": error, "DRIVER_SM": sm, "LD_LIBRARY_PATH": folder} | variables
         found = results("doctor", status=1, flavour=flavour, environment={k: str(v) for k, v in played.items()})
         assert not found["healthy"]
         return {
             finding["subject"]: f"{finding['found']} => {finding['remedy']}"
             for finding in found["findings"]
-            if finding["verdict"] == "problem"
+            if finding["verdict"] == verdict
         }
 
     return problems
@@ -74,3 +74,8 @@ def test_missing_libraries_get_the_package_that_fits_the_driver(problems_with):
 def test_a_tensorrt_that_cannot_build_for_the_card_is_found_out(problems_with):
     problems = problems_with()
     assert "cannot build it" in problems.get("on the card", "") or "without CUDA" in problems["CUDA"]
+
+
+def test_rtx_on_a_card_that_it_does_not_support_is_warned_of(problems_with):
+    assert "wrong answers => install" in problems_with(flavour="rtx", sm=90, verdict="warning")["TensorRT-RTX"]
+    assert not problems_with(flavour="rtx", sm=89, verdict="warning")

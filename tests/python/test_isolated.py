@@ -369,11 +369,12 @@ def test_a_model_does_not_come_back_with_other_weights(served, tmp_path):
     from_python = served(
         scaling_by(f"__import__('numpy').frombuffer(open({str(tmp_path / 'weights')!r}, 'rb').read(), 'f')")
     )
+    through_python = served(f"import treadle; model = treadle.load({str(tmp_path / 'g.onnx')!r})")
     with treadle.load(tmp_path / "g.onnx", isolated=True) as from_onnx:
-        assert from_onnx([1])[0] == from_python([1])[0] == 2
+        assert from_onnx([1])[0] == from_python([1])[0] == through_python([1])[0] == 2
         (tmp_path / "weights").write_bytes(np.float32([100]).tobytes())
         kill_worker(from_onnx)
-        for model in from_onnx, from_python:
+        for model in from_onnx, from_python, through_python:
             with pytest.raises(treadle.Error, match="weights has changed"):
                 model([1])
 

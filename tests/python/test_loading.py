@@ -4,6 +4,7 @@ import gzip
 import pickle
 import shutil
 
+import numpy as np
 import pytest
 
 import treadle
@@ -37,6 +38,10 @@ BAD_OPTIONS = [
     ({"pad": ["x"]}, "must be a mapping"),
     ({"pad": {"x": "zero"}}, r"pad\['x'\] is 'zero'"),
     ({"shapes": {"x": 3}}, r"shapes\['x'\] is 3"),
+    ({"shapes": {"z": (1, 16)}}, "no input 'z'"),
+    ({"shapes": {"x": np.array([[1, 16], [8, 17]])}}, "not a range within input 'x'"),
+    ({"shapes": {"x": (2**70, 16)}}, "is not a shape"),
+    ({"device": np.zeros(2, int)}, "cuda:0 is named twice"),
     ({"cache": 3}, "cache is 3"),
     ({"plugins": [3]}, "plugins is 3"),
     ({"example": [[1, 2]]}, "example is not a valid request.*axis 1 is 2"),

@@ -71,3 +71,16 @@ def test_masked_attention_may_be_padded_from_a_length_of_one():
     inputs = {"x": ("float32", (-1, -1)), "mask": ("int64", (-1, -1))}
     model = treadle.from_function(attend, inputs=inputs, outputs={"y": ("float32", (-1,))}, pad={"x": 0, "mask": 0})
     assert model([[3]], [[1]])[0] == pytest.approx([3])
+
+
+@pytest.mark.parametrize("left_out", ["mask", "types"])
+def test_an_input_that_has_the_length_and_is_left_out_is_named(left_out):
+    """Without the mask the model takes one length only, and a trial of that one would pad nothing."""
+
+    def encode(ids, mask, types):
+        return np.stack([ids, mask]).sum(0) + types
+
+    inputs = dict.fromkeys(["ids", "mask", "types"], ("int64", (-1, -1)))
+    pad = {name: 0 for name in inputs if name != left_out}
+    with pytest.raises(treadle.InvalidInput, match=f"cannot be checked.*add '{left_out}' to `pad`"):
+        treadle.from_function(encode, inputs=inputs, outputs={"y": ("int64", (-1, -1))}, pad=pad)

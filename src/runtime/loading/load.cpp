@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstdio>
 
 #include "backend/onnxruntime/session.hpp"
@@ -9,6 +10,7 @@
 #include "os/files.hpp"
 #include "runtime/card/card.hpp"
 #include "runtime/loading/onnx_on_card.hpp"
+#include "runtime/loading/sources.hpp"
 
 namespace treadle {
 namespace {
@@ -76,7 +78,8 @@ Model load_onnx(const std::string& name, const ModelFile& onnx, const Placement&
 Model runtime::load_here(const std::filesystem::path& path, const LoadOptions& options) {
   return runtime::guarded_load(path.string(), [&] {
     const Placement placement(options);
-    const ModelFile file = ModelFile::read(path);
+    const ModelFile file = read_model(path);
+    std::ranges::for_each(options.plugins, SourceWatch::tell);
     return (file.format == ModelFile::Format::plan ? load_plan : load_onnx)(path.filename(), file, placement, options);
   });
 }

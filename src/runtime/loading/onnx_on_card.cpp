@@ -13,39 +13,13 @@
 #include "os/files.hpp"
 #include "runtime/card/card_replica.hpp"
 #include "runtime/loading/plan_check.hpp"
-#include "runtime/tuning/batch_trial.hpp"
+#include "runtime/loading/sources.hpp"
+#include "runtime/tuning/patterns.hpp"
 
 namespace treadle::runtime {
 namespace {
 
 using backend::ModelFile;
-
-// The batch axis has a range by default. Any other cannot be guessed.
-std::map<std::string, ShapeRange> ranges_to_build(const Signature& signature, const LoadOptions& options) {
-  const Profile asked = Signature::of(signature.inputs, signature.outputs, options.shapes).profiles.front();
-  const auto candidates = candidate_axes(signature);
-  std::map<std::string, ShapeRange> ranges;
-  for (std::size_t i = 0; i < signature.inputs.size(); ++i) {
-    const TensorSpec& spec = signature.inputs[i];
-    if (std::ranges::count(spec.shape, -1) == 0) continue;
-    ShapeRange& range = ranges[spec.name] = asked.shapes[i];
-    for (std::size_t axis = 0; axis < spec.shape.size(); ++axis) {
-      const bool is_batch = !candidates.empty() && std::cmp_equal(candidates.front()[i], axis);
-      if (range.max[axis] == unbounded && !is_batch) {
-        throw Unbuildable(fmt::format(
-            "TensorRT needs to know how large input {} can be; give its smallest and largest shape in `shapes`",
-            to_text(spec)));
-      }
-      if (range.max[axis] == unbounded) {
-        range.min[axis] = 1;
-        range.max[axis] = options.max_batch != 0 ? options.max_batch : 64;
-      }
-      if (range.opt[axis] == -1)
-        range.opt[axis] = is_batch ? std::clamp<std::int64_t>(16, range.min[axis], range.max[axis]) : range.max[axis];
-    }
-  }
-  return ranges;
-}
 
 /// Says every few seconds that a slow step is still going. One thread.
 class Heartbeat {
@@ -114,15 +88,18 @@ class Conversion {
   [[nodiscard]] bool half() const { return options_.precision == "fp16"; }
 
   std::unique_ptr<Replica> replica_on(Card& card) {
-    // A plan that was never checked must not pass for one that was.
-    const std::string key = fmt::format("{} {} checked={}", key_, card.device().name(), options_.verify);
+    // A plan that was never checked must not pass for one that was; the other way round will do.
+    const auto key_if = [&](bool checked) {
+      return fmt::format("{} {} checked={}", key_, card.device().name(), checked);
+    };
+    const std::string key = key_if(options_.verify);
     if (const auto found = built_.find(key); found != built_.end()) return load_entry(card, found->second.content);
-    if (const auto entry = cache_.find("plan", key)) {
-      try {
-        return load_entry(card, *entry);
-      } catch (const ModelError&) {
-        if (options_.progress) options_.progress("the cached plan no longer loads");
-      }
+    std::optional<std::string> cached = cache_.find("plan", key);
+    if (!cached && !options_.verify) cached = cache_.find("plan", key_if(true));
+    try {
+      if (cached) return load_entry(card, *cached);
+    } catch (const ModelError&) {
+      if (options_.progress) options_.progress("the cached plan no longer loads");
     }
     const device::Handle current = card.device().make_current();
     std::string entry = build_entry();
@@ -135,7 +112,10 @@ class Conversion {
   std::string build_entry() {
     if (!reference_) reference_ = backend::ort::open_session(onnx_.path);
     const Signature& signature = reference_->facts().signature;
-    const auto ranges = ranges_to_build(signature, options_);
+    // A slip in the options must not wait for a build, which may take minutes.
+    fit_options(signature, options_);
+    const auto ranges = plan_ranges(signature, options_);
+    std::ignore = guess_patterns(Signature::of(signature.inputs, signature.outputs, ranges), options_);
     nlohmann::json header{{"metadata", reference_->facts().metadata}, {"order", nlohmann::json::array()}};
     for (const auto* specs : {&signature.inputs, &signature.outputs}) {
       for (const TensorSpec& spec : *specs) header["order"].push_back(spec.name);
@@ -175,7 +155,7 @@ class Conversion {
   const std::string& name_;
   const ModelFile& onnx_;
   std::shared_ptr<backend::trt::Library> library_;
-  const LoadOptions& options_;
+  LoadOptions options_;
   backend::Cache cache_;
   std::string key_;
   std::unique_ptr<backend::HostEngine> reference_;
@@ -197,27 +177,22 @@ ModelFile build_plan(const std::filesystem::path& path, const LoadOptions& optio
   LoadOptions plain = options;
   plain.batch = plain.graphs = false;
   plain.pad.clear();
-  ModelFile plan;
-  std::ignore = guarded_load(path.string(), [&] {
+  return guarded_load(path.string(), [&] {
     const Placement placement(plain);
-    const ModelFile onnx = ModelFile::read(path);
+    const ModelFile onnx = read_model(path);
     if (onnx.format != ModelFile::Format::onnx) throw InvalidInput("it is a plan already; give its ONNX file");
     if (placement.cards.empty()) throw InvalidInput("a plan is built for a card, and the device is 'cpu'");
     const std::string name = path.filename();
     Conversion conversion(name, onnx, backend::trt::find_library(), plain);
-    if (placement.automatic && !os::has_nvidia_card()) {
-      if (plain.verify) {
-        throw ModelError(
-            "there is no NVIDIA card to check a plan on; TensorRT-RTX can build one without, if `verify` is off");
-      }
-      plan = conversion.build_without_card();
-    } else {
+    if (!placement.automatic || os::has_nvidia_card()) {
       conversion.open({placement.cards.front()}).close();
-      plan = conversion.take_plan();
+      return conversion.take_plan();
     }
-    return Model(nullptr);
+    if (plain.verify)
+      throw ModelError(
+          "there is no NVIDIA card to check a plan on; TensorRT-RTX can build one without, if `verify` is off");
+    return conversion.build_without_card();
   });
-  return plan;
 }
 
 }  // namespace treadle::runtime

@@ -5,15 +5,9 @@
 #include "backend/model_file.hpp"
 #include "backend/tensorrt/api.hpp"
 #include "runtime/loading/open.hpp"
-#include "treadle/errors.hpp"
+#include "runtime/loading/plan_ranges.hpp"
 
 namespace treadle::runtime {
-
-/// TensorRT cannot make a plan of this model, which may still run on the CPU.
-class Unbuildable : public ModelError {
- public:
-  using ModelError::ModelError;
-};
 
 /// Builds a plan for each card, or finds one in the cache, and checks a new one against ONNX Runtime before use.
 [[nodiscard]] Model open_onnx_on_cards(const std::string& name, const backend::ModelFile& onnx,

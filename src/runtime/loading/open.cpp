@@ -2,83 +2,33 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <charconv>
-
 #include "backend/function_engine.hpp"
 #include "runtime/card/card_replica.hpp"
 #include "runtime/host_replica.hpp"
-#include "runtime/lifetime.hpp"
 #include "treadle/errors.hpp"
 
 namespace treadle::runtime {
-namespace {
 
-int card_named(std::string_view device) {
-  constexpr std::string_view prefix = "cuda:";
-  if (device == "cuda") return 0;
-  int ordinal = -1;
-  if (device.starts_with(prefix) &&
-      std::from_chars(device.data() + prefix.size(), device.data() + device.size(), ordinal).ptr ==
-          device.data() + device.size() &&
-      ordinal >= 0) {
-    return ordinal;
+void rethrow_for(const std::string& name) {
+  const auto named = [&](const std::exception& error) {
+    // A worker's error has been through here already.
+    const std::string_view text = error.what();
+    const bool is_named = text.substr(0, text.find(": ")).ends_with(std::filesystem::path(name).filename().string());
+    return is_named ? std::string(text) : fmt::format("{}: {}", name, text);
+  };
+  try {
+    throw;
+  } catch (const InvalidInput& error) {
+    throw InvalidInput(named(error));
+  } catch (const ModelError& error) {
+    throw ModelError(named(error));
+  } catch (const OutOfMemory& error) {
+    throw OutOfMemory(named(error), error.bytes());
+  } catch (const std::bad_alloc&) {
+    throw OutOfMemory(name + ": the host is out of memory", 0);
+  } catch (const std::filesystem::filesystem_error& error) {
+    throw ModelError(named(error));
   }
-  throw InvalidInput(fmt::format(
-      "the device '{}' is not one of 'auto', 'cpu', 'cuda' or 'cuda:N'; several must all be cards", device));
-}
-
-void check_limits(const LoadOptions& options) {
-  constexpr int most_lanes = 256;
-  constexpr std::int64_t most_rows = 16384;
-  if (options.lanes < 0 || options.lanes > most_lanes)
-    throw InvalidInput(fmt::format("lanes is {}, and may be 1 to {}", options.lanes, most_lanes));
-  if (options.max_batch < 0 || options.max_batch > most_rows) {
-    throw InvalidInput(fmt::format("max_batch is {}, and may be 1 to {}", options.max_batch, most_rows));
-  }
-  if (!options.precision.empty() && options.precision != "fp32" && options.precision != "fp16") {
-    throw InvalidInput(fmt::format("precision is '{}', and may be 'fp32' or 'fp16'", options.precision));
-  }
-}
-
-}  // namespace
-
-Placement::Placement(const LoadOptions& options) {
-  check_limits(options);
-  const std::vector<std::string>& devices = options.devices;
-  if (devices.empty()) throw InvalidInput("no device is named; give 'auto', 'cpu', or cards such as 'cuda:0'");
-  if (devices == std::vector<std::string>{"cpu"}) return;
-  automatic = devices == std::vector<std::string>{"auto"};
-  for (const std::string& device : devices) {
-    const int card = automatic ? 0 : card_named(device);
-    if (std::ranges::count(cards, card) != 0) throw InvalidInput(fmt::format("cuda:{} is named twice", card));
-    cards.push_back(card);
-  }
-}
-
-Model guarded_load(const std::string& name, const std::function<Model()>& load) {
-  return quiet_at_exit([&] {
-    const auto named = [&](const std::exception& error) {
-      // A worker's error has been through here already.
-      const std::string_view text = error.what();
-      const bool is_named = text.substr(0, text.find(": ")).ends_with(std::filesystem::path(name).filename().string());
-      return is_named ? std::string(text) : fmt::format("{}: {}", name, text);
-    };
-    try {
-      const Admission::Ticket loading = hold_off_exit();
-      return load();
-    } catch (const InvalidInput& error) {
-      throw InvalidInput(named(error));
-    } catch (const ModelError& error) {
-      throw ModelError(named(error));
-    } catch (const OutOfMemory& error) {
-      throw OutOfMemory(named(error), error.bytes());
-    } catch (const std::bad_alloc&) {
-      throw OutOfMemory(name + ": the host is out of memory", 0);
-    } catch (const std::filesystem::filesystem_error& error) {
-      throw ModelError(named(error));
-    }
-  });
 }
 
 Model open_replicas(const std::string& name, std::vector<std::unique_ptr<Replica>> replicas, LoadOptions options,
@@ -88,8 +38,7 @@ Model open_replicas(const std::string& name, std::vector<std::unique_ptr<Replica
   const backend::Facts& facts = replicas.front()->facts();
   if (facts.signature.outputs.empty()) throw ModelError("the model has no outputs");
   const std::string backend = facts.backend;
-  if (const auto make_example = std::exchange(options.make_example, nullptr))
-    options.example = make_example(facts.signature.inputs);
+  fit_options(facts.signature, options);
   const auto state = std::static_pointer_cast<ModelState>(
       manage(std::make_unique<ModelState>(name, std::move(replicas), std::move(options), note)));
   stop_before_statics_of(backend);

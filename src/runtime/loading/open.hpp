@@ -7,24 +7,27 @@
 #include <vector>
 
 #include "backend/engine.hpp"
+#include "runtime/lifetime.hpp"
+#include "runtime/loading/options.hpp"
 #include "runtime/model_state.hpp"
 #include "treadle/model.hpp"
 
 namespace treadle::runtime {
 
-/// What `LoadOptions::devices` asks for.
-struct Placement {
-  /// Checks all the options. Throws InvalidInput.
-  explicit Placement(const LoadOptions& options);
+/// Throws the error that is being handled, with its message starting with `name`.
+[[noreturn]] void rethrow_for(const std::string& name);
 
-  /// Whether the CPU will do where there is no card, or the card will not.
-  bool automatic = false;
-  /// Empty for the CPU.
-  std::vector<int> cards;
-};
-
-/// Runs one load: exit waits for it, and its errors start with `name`.
-[[nodiscard]] Model guarded_load(const std::string& name, const std::function<Model()>& load);
+/// Runs one load, or a step of one: exit waits for it, and its errors start with `name`.
+auto guarded_load(const std::string& name, const auto& load) {
+  return quiet_at_exit([&] {
+    try {
+      const Admission::Ticket loading = hold_off_exit();
+      return load();
+    } catch (const std::exception&) {
+      rethrow_for(name);
+    }
+  });
+}
 
 /// Runs the trials, unless `before_tuning` throws.
 [[nodiscard]] Model open_replicas(const std::string& name, std::vector<std::unique_ptr<Replica>> replicas,

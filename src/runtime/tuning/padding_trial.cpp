@@ -1,6 +1,7 @@
 #include "runtime/tuning/padding_trial.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -49,6 +50,17 @@ std::vector<std::int64_t> buckets_up_to(std::int64_t longest, bool few) {
   return {buckets.begin(), buckets.end()};
 }
 
+// An input left out of `pad` keeps its length while the others' changes, which is the usual reason for a failed trial.
+std::string remedy_for(const Signature& signature, const std::map<std::string, double>& fillers) {
+  std::vector<std::string> left_out;
+  for (const TensorSpec& spec : signature.inputs) {
+    if (!fillers.contains(spec.name) && std::ranges::count(spec.shape, -1) > 1) left_out.push_back(spec.name);
+  }
+  if (left_out.empty()) return "name every input that has the length in `pad`, and give an `example`";
+  return fmt::format("add '{}' to `pad`, or if the length is another there, give an `example`",
+                     fmt::join(left_out, "' and '"));
+}
+
 /// One thread.
 class PaddingTrial {
  public:
@@ -81,6 +93,7 @@ class PaddingTrial {
     while (padding_.shortest < base_ && !takes(padding_.shortest))
       padding_.shortest = std::min(base_, 2 * padding_.shortest);
     if (!is_bounded_) reach_further();
+    if (!is_bounded_ && padding_.shortest == longest_) throw ModelError(fmt::format("it took no length but {}", base_));
     // A model with no limit has no graphs to make, so its buckets can be many, and waste little.
     padding_.buckets = buckets_up_to(longest_, is_bounded_);
     std::erase_if(padding_.buckets, [&](std::int64_t bucket) { return bucket < padding_.shortest; });
@@ -214,10 +227,8 @@ Padding try_padding(const Subject& subject, const Pattern& pattern, const std::m
   try {
     return PaddingTrial(subject, pattern, fillers).run();
   } catch (const ModelError& error) {
-    throw InvalidInput(fmt::format(
-        "padding cannot be checked, as the model failed the trial's request; name every input that has the length in "
-        "`pad`, and give an `example` ({})",
-        error.what()));
+    throw InvalidInput(fmt::format("padding cannot be checked, as the model failed the trial's requests; {} ({})",
+                                   remedy_for(subject.signature, fillers), error.what()));
   }
 }
 

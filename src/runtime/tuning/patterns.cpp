@@ -19,9 +19,13 @@ Guess guess_for(const Signature& signature, const Profile& profile, const LoadOp
   Guess guess{.likely = true};
   for (std::size_t i = 0; i < signature.inputs.size(); ++i) {
     const ShapeRange& range = profile.shapes[i];
-    // A plan built from a range without a preferred shape has one only because TensorRT demands it.
+    // A plan built from a range without a preferred shape has one only because TensorRT demands it. An input that was
+    // given no range took another's.
+    const auto prefers = [](const auto& entry) { return !entry.second.opt.empty(); };
     const auto asked = options.shapes.find(signature.inputs[i].name);
-    const bool has_preference = asked == options.shapes.end() || !asked->second.opt.empty();
+    const bool has_preference = asked != options.shapes.end()
+                                    ? prefers(*asked)
+                                    : options.shapes.empty() || std::ranges::any_of(options.shapes, prefers);
     Shape shape = range.opt;
     // Never square: ONNX Runtime would keep the memory layout of the guess for every square shape.
     int guessed = 0;

@@ -9,6 +9,7 @@
 #include "runtime/deadlines.hpp"
 #include "runtime/lifetime.hpp"
 #include "runtime/loading/open.hpp"
+#include "runtime/loading/sources.hpp"
 #include "runtime/task_queue.hpp"
 #include "treadle/errors.hpp"
 #include "worker/client.hpp"
@@ -100,6 +101,7 @@ void IsolatedModel::load(LoadOptions options, void (*while_waiting)()) {
   if (recipe_.makes_example) recipe_.options.example = options.example;
   recipe_.makes_example = false;
   recipe_.sources = opened_.sources;
+  for (const auto& [file, stamp] : opened_.sources) runtime::SourceWatch::tell(file);
   output_specs_ = std::make_shared<const std::vector<TensorSpec>>(facts().signature.outputs);
 }
 

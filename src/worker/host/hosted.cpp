@@ -6,6 +6,7 @@
 #include "os/shared_library.hpp"
 #include "runtime/card/card.hpp"
 #include "runtime/loading/open.hpp"
+#include "runtime/loading/sources.hpp"
 #include "runtime/service.hpp"
 #include "runtime/task_queue.hpp"
 #include "treadle/errors.hpp"
@@ -52,9 +53,11 @@ void Hosted::load(Worker& worker, Recipe recipe, const std::function<void(Opened
       };
     }
     if (const runtime::Placement placement(recipe.options); !placement.cards.empty()) card_ = placement.cards.front();
-    Loaded loaded = load_kind(recipe, unchanged_file(recipe), worker.python());
-    for (const std::filesystem::path& file : loaded.sources) sources_[file] = os::stamp_of(file);
-    model_ = std::move(loaded.model);
+    const std::filesystem::path source = unchanged_file(recipe);
+    const runtime::SourceWatch watch([&](const std::filesystem::path& file) {
+      if (file != source) sources_[file] = os::stamp_of(file);
+    });
+    model_ = load_kind(recipe, source, worker.python());
     hang_timeout_ = recipe.options.hang_timeout;
   } catch (...) {
     failure_ = runtime::current_error();
