@@ -10,6 +10,7 @@ import pathlib
 import pkgutil
 import sys
 import threading
+import time
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -84,10 +85,13 @@ class ServedFile:
                 _turn.notify_all()
 
     def _load(self, file: pathlib.Path, text: bytes, name: str) -> None:
+        start = time.time_ns()
         with _files_read() as files:
             try:
                 _run(self._module, file, text)
             finally:
+                # What it writes for itself, such as an export that it then loads, is another file after every run.
+                files -= {path for path in files if _was_written_since(start, path)}
                 with _turn:
                     files.update(filter(None, (getattr(one, "__file__", None) for one in _modules_from(self._folder))))
                     self._edition.stamps |= {path: _stamp(path) for path in files - self._edition.stamps.keys()}
@@ -123,6 +127,12 @@ def _stamp(file: str) -> object:
         status = os.stat(file)
         return status.st_ino, status.st_size, status.st_mtime_ns
     return None
+
+
+def _was_written_since(start: int, file: str) -> bool:
+    with contextlib.suppress(OSError):
+        return start < os.stat(file).st_mtime_ns <= time.time_ns()
+    return False
 
 
 def _run(module: types.ModuleType, file: pathlib.Path, text: bytes) -> None:

@@ -379,6 +379,17 @@ def test_a_model_does_not_come_back_with_other_weights(served, tmp_path):
                 model([1])
 
 
+def test_a_file_that_exports_its_own_model_comes_back_every_time(served, tmp_path):
+    model = served(f"""
+        import shutil, time, treadle
+        time.sleep(0.02)  # Files are stamped by a coarse clock.
+        model = treadle.load(shutil.copy({str(files.onnx_file(nets.AFFINE))!r}, {str(tmp_path / "exported.onnx")!r}))
+    """)
+    for _ in range(2):
+        kill_worker(model)
+        nets.AFFINE.check_call(model)
+
+
 def test_a_model_that_is_slow_to_come_back_holds_up_no_other(served, tmp_path):
     hold = tmp_path / "hold"
     slow, quick = served(HAZARD + f"\n    while os.path.exists({str(hold)!r}): time.sleep(0.01)"), served(HAZARD)
