@@ -17,10 +17,6 @@ using runtime::Request;
 // Enough to fill the JPEG hardware's batches and the model's at once.
 constexpr int lanes_on_a_card = 64;
 
-pictures::Size size_of_pixels(const TensorView& pixels) {
-  return {static_cast<int>(pixels.shape[1]), static_cast<int>(pixels.shape[0])};
-}
-
 // Fills the model's input, wherever both are. On a card, that is queued on the input's stream.
 void prepare_input(const Recipe& recipe, const TensorView& pixels, const Tensor& input, runtime::Card* card) {
   const Warp warp = resizing_warp(pixels_of(pixels), recipe.resizing);
@@ -72,7 +68,7 @@ class Station::HostLane final : public runtime::BlockingLane {
   pictures::Size prepare(const TensorView& picture) {
     if (picture.shape.size() > 1) {
       prepare_input(recipe_, station_.as_rgb(picture), input_, nullptr);
-      return size_of_pixels(picture);
+      return pictures::size_of(picture);
     }
     const PictureFile file(picture, recipe_.max_pixels);
     prepare_input(recipe_, upright(file.decode(), file.header().orientation), input_, nullptr);
@@ -113,12 +109,12 @@ class Station::CardLane final : public runtime::BlockingLane {
     TensorView input;
     if (picture.place.on_card()) {
       await_callers_stream(request);
-      size = size_of_pixels(picture);
+      size = pictures::size_of(picture);
       input = request.inputs.back();
       input.place.stream = stream_.get();
     } else {
       const TensorView pixels = bring(request, in_use);
-      size = size_of_pixels(pixels);
+      size = pictures::size_of(pixels);
       input = in_use.emplace_back(workplace_.allocate(recipe_.format.dtype, recipe_.input_shape()));
       prepare_input(recipe_, pixels, in_use.back(), &card_);
     }
