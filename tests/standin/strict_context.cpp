@@ -169,6 +169,7 @@ class StrictContext final : public backend::trt::Context {
   }
 
   void set_output_buffer(const std::string& name, void* address, std::size_t bytes) override {
+    require(reinterpret_cast<std::uintptr_t>(address) % 512 == 0, "an allocator's output is misaligned");
     set_tensor_address(name, address);
     found_room_ = bytes;
   }

@@ -15,6 +15,9 @@ namespace {
 
 bool depends_on_data(const Shape& shape) { return std::ranges::count(shape, -1) != 0; }
 
+// An output allocator must align as a whole allocation does, which is to 512 bytes.
+std::size_t room_for(std::size_t bytes) { return 2 * aligned((bytes + 1) / 2); }
+
 /// A TensorRT context fixed to one profile, and what it was last told, so that it is told only of changes.
 /// One thread at a time.
 class ProfileContext {
@@ -98,7 +101,7 @@ class ProfileContext {
 
   // Returns each output's offset in the lane's memory, and then their end.
   std::vector<std::size_t> shape_outputs() {
-    std::vector<std::size_t> offsets{aligned(activation_bytes_)};
+    std::vector<std::size_t> offsets{room_for(activation_bytes_)};
     outputs_.resize(plan_.outputs.size());
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
       const TensorInfo& tensor = plan_.outputs[i];
@@ -106,7 +109,7 @@ class ProfileContext {
       output.dtype = plan_.facts.signature.outputs[i].dtype;
       output.shape = std::ranges::count(tensor.shape, -1) != 0 ? context_->tensor_shape(tensor.name) : tensor.shape;
       const std::size_t bytes = depends_on_data(output.shape) ? context_->max_output_size(tensor.name) : output.bytes();
-      offsets.push_back(offsets.back() + aligned(bytes));
+      offsets.push_back(offsets.back() + room_for(bytes));
       if (tensor.on_host && output.data == nullptr) {
         // A shape, whose own size is fixed. Pinned, so that the scatter reads it like any other output.
         host_outputs_.push_back(plan_.budget.device().allocate(device::Memory::pinned, aligned(bytes)));
