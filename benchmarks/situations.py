@@ -24,6 +24,7 @@ from timing import SECONDS, python_threads, report, run_parts
 EXAMPLES = ROOT / "examples"
 SOURCES = [str(EXAMPLES / name) for name in ("face_service", "speech_grpc", "video_actions")]
 PROCESSES = 4
+all_connected: Any = None
 sys.path += SOURCES
 
 plans.RECIPES["yolox"] = ("models/yolox-nano.onnx", {}, [])
@@ -71,15 +72,22 @@ def servers(*commands: list[Any]) -> Iterator[list[int]]:
             report("exit status, and what it said", process.returncode, *said or ["nothing"])
 
 
-def clients_here(connect: Callable[[int], Any], threads: int, start: float, seconds: float) -> float:
+def join_clients(barrier: Any) -> None:
+    global all_connected
+    all_connected = barrier
+
+
+def clients_here(connect: Callable[[int], Any], threads: int, is_alone: bool, seconds: float) -> float:
     calls = [connect(thread) for thread in range(threads)]
-    time.sleep(max(0, start - time.time()))
+    if not is_alone:
+        all_connected.wait()  # Rates add up only over the same stretch of time.
     return python_threads(calls.__getitem__, threads, seconds).rate
 
 
 @functools.cache
 def client_processes() -> concurrent.futures.Executor:
-    pool = concurrent.futures.ProcessPoolExecutor(PROCESSES, multiprocessing.get_context("spawn"))
+    context = multiprocessing.get_context("spawn")
+    pool = concurrent.futures.ProcessPoolExecutor(PROCESSES, context, join_clients, (context.Barrier(PROCESSES),))
     list(pool.map(time.sleep, [0.5] * PROCESSES))
     return pool
 
@@ -88,8 +96,8 @@ def compare(what: str, connects: list[Callable[[int], Any]], clients: int, secon
     """Reports each server's rate, Treadle's first and the usual one second, under clients in other processes."""
     rates = []
     for connect in connects:
-        pool, count = client_processes(), min(PROCESSES, clients)
-        task = (clients_here, connect, clients // count, time.time() + 0.05, seconds)
+        pool, count = client_processes(), 1 if clients == 1 else PROCESSES
+        task = (clients_here, connect, clients // count, count == 1, seconds)
         rates.append(sum(future.result() for future in [pool.submit(*task) for _ in range(count)]))
     report(f"{what}, {clients} at once", *rates, f"{rates[0] / max(rates[1], 1):.1f}x")
 
