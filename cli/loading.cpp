@@ -60,6 +60,7 @@ std::map<std::string, ShapeRange> ranges_of(const ModelArguments& model) {
 std::map<std::string, Shape> parse_shapes(std::string_view text) {
   std::map<std::string, Shape> shapes;
   while (!text.empty()) {
+    text.remove_prefix(std::min(text.size() - 1, text.find_first_not_of(' ')));
     const std::string_view entry = take_until(text, ',', text.starts_with('\'') ? text.find('\'', 1) : 0);
     const auto [place, is_new] = shapes.insert(parse_shape(entry));
     if (!is_new) throw InvalidInput(fmt::format("input '{}' is given two shapes", place->first));

@@ -50,7 +50,8 @@ Status run(const ModelArguments& source, const RunArguments& arguments, bool jso
   const OutputFile output(arguments.output, source, arguments.inputs);
 
   LoadOptions options = load_options(source);
-  options.graphs = false;  // They take seconds to capture, and there is one request.
+  // They take seconds to capture, and there is one request. A Python file takes no such option.
+  if (!options.isolated || !options.allow_host_code) options.graphs = false;
   const Model model = load(source.path, options);
   if (saving && !as_archive && model.outputs().size() > 1)
     throw InvalidInput(fmt::format("the model has {} outputs; save them in an .npz", model.outputs().size()));

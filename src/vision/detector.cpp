@@ -7,16 +7,9 @@
 #include "runtime/service.hpp"
 #include "vision/detector_service.hpp"
 #include "vision/documents.hpp"
-#include "worker/client.hpp"
 
 namespace treadle {
 namespace {
-
-Model open_detector(const std::filesystem::path& path, const DetectorOptions& options, const LoadOptions& load) {
-  vision::check_options(options);
-  return load.isolated ? worker::load_isolated(path, load, "detector", vision::to_settings(options))
-                       : vision::load_detector(path, options, load);
-}
 
 // A worker's results go back to where the picture was.
 Tensor on_host(const Tensor& result) { return result.place().on_card() ? pictures::to_host(result) : result; }
@@ -48,11 +41,6 @@ Tensor Detections::draw(const TensorView& picture, std::span<const std::string> 
     mark.keypoints = keypoints.values<const float>().subspan(i * values, values);
   }
   return pictures::draw(picture, marks);
-}
-
-Detector::Detector(const std::filesystem::path& path, const DetectorOptions& options, const LoadOptions& load)
-    : model_(open_detector(path, options, load)) {
-  std::tie(family_, names_) = vision::from_metadata(model_.metadata());
 }
 
 Detections Detector::operator()(const TensorView& picture, const CallOptions& options) const {

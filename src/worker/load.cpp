@@ -1,8 +1,11 @@
+// The public ways to load a file, which choose between this process and a worker.
 #include "runtime/loading/load.hpp"
 
 #include <fmt/format.h>
 
 #include "treadle/errors.hpp"
+#include "vision/detector_service.hpp"
+#include "vision/documents.hpp"
 #include "worker/client.hpp"
 
 namespace treadle {
@@ -21,7 +24,18 @@ Model load_python(const std::filesystem::path& file, const std::string& name, co
   return worker::load_isolated(file, options, "python", name);
 }
 
+Model open_detector(const std::filesystem::path& path, const DetectorOptions& options, const LoadOptions& load) {
+  vision::check_options(options);
+  return load.isolated ? worker::load_isolated(path, load, "detector", vision::to_settings(options))
+                       : vision::load_detector(path, options, load);
+}
+
 }  // namespace
+
+Detector::Detector(const std::filesystem::path& path, const DetectorOptions& options, const LoadOptions& load)
+    : model_(open_detector(path, options, load)) {
+  std::tie(family_, names_) = vision::from_metadata(model_.metadata());
+}
 
 Model load(const std::filesystem::path& path, const LoadOptions& options) {
   if (path.extension() == ".py") return load_python(path, "model", options);

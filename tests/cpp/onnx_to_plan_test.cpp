@@ -2,6 +2,7 @@
 #include "child_process.hpp"
 #include "os/files.hpp"
 #include "runtime/loading/plan_ranges.hpp"
+#include "runtime/tuning/patterns.hpp"
 #include "support.hpp"
 
 namespace treadle::test {
@@ -101,7 +102,8 @@ TEST_F(OnnxToPlan, AnAxisThatIsLeftOutFollowsItsLike) {
                                       {});
   signature.axis_names = {{"batch", "time"}, {"batch", "time"}, {"", "", ""}, {"count", ""}};
   EXPECT_TRUE(fails<ModelError>([&] { std::ignore = runtime::plan_ranges(signature, {}); }, {"'ids'", "'mask'"}));
-  const auto ranges = runtime::plan_ranges(signature, {.shapes = {{"ids", {.min = {1, 8}, .max = {6, 256}}}}});
+  const LoadOptions asked{.shapes = {{"ids", {.min = {1, 8}, .max = {6, 256}}}}};
+  const auto ranges = runtime::plan_ranges(signature, asked);
   const auto ends = [&](const char* name) {
     return std::vector{ranges.at(name).min, ranges.at(name).opt, ranges.at(name).max};
   };
@@ -109,6 +111,9 @@ TEST_F(OnnxToPlan, AnAxisThatIsLeftOutFollowsItsLike) {
   EXPECT_EQ(ends("mask"), ends("ids"));
   EXPECT_EQ(ends("state"), (std::vector<Shape>{{2, 1, 8}, {2, 6, 8}, {2, 6, 8}}));
   EXPECT_EQ(ends("boxes"), (std::vector<Shape>{{1, 4}, {16, 4}, {64, 4}}));
+  const Signature built = Signature::of(signature.inputs, {}, ranges);
+  const runtime::Pattern tried = runtime::guess_patterns(built, asked).front().pattern;
+  EXPECT_EQ(tried[0].shape, tried[1].shape);
 }
 
 TEST_F(OnnxToPlan, WhatCannotBeBuiltRunsOnTheCpuAndSaysWhyUnlessACardWasNamed) {

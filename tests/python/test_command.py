@@ -68,7 +68,9 @@ def test_no_subcommand_shows_the_help_and_fails():
         (["bench", "m.onnx", "--rate", "5", "--callers", "1"], "excludes"),
         (["bench", "m.onnx", "--plot", "speed.png"], "must end in .svg"),
         (["build", "m.onnx", "--minShapes=x:1x4"], "needs both --minShapes and --maxShapes"),
+        (["inspect", "m.onnx", "--device", "1,cuda:1"], "cuda:1 is named twice"),
         (["build", "m.onnx", "--shapes=x:1x4,x:2x4"], "two shapes"),
+        (["build", "m.onnx", "--shapes=x:1x4, x:2x4"], "two shapes"),
         *[
             (["build", "m.onnx", f"--shapes={shape}"], "is not a name and a shape")
             for shape in ("1x4", "x:", "x:1x", "x:1xx4", "x:-1x4", "x:1.5", "x:99999999999999999999", "x:1,4")
@@ -152,7 +154,7 @@ def test_bench_at_a_set_rate_never_reports_more_than_was_offered(model):
         assert all(row["rate"] > 0 or row["dropped"] == row["offered"] * 0.02 for row in found[contender])
 
 
-def test_bench_measures_a_python_file_in_its_worker_and_nothing_beside_it(tmp_path):
+def test_a_python_file_is_run_and_measured_in_its_worker_with_nothing_beside_it(tmp_path):
     tensors = "{'x': ('float32', (1, 4))}"
     source = f"import treadle\nmodel = treadle.from_function(lambda x: -x, inputs={tensors}, outputs={tensors})"
     (tmp_path / "served.py").write_text(source)
@@ -160,6 +162,9 @@ def test_bench_measures_a_python_file_in_its_worker_and_nothing_beside_it(tmp_pa
     assert "allow_host_code" in complaint(*arguments)
     found = results(*arguments, "--allow-host-code")
     assert found["treadle"][0]["rate"] > 0 and found["ceiling"] is None and "one_lock" not in found
+    np.save(tmp_path / "x.npy", np.ones((1, 4), np.float32))
+    ran = results("run", tmp_path / "served.py", tmp_path / "x.npy", "--isolated", "--allow-host-code")
+    assert ran["outputs"][0]["values"] == [-1] * 4
 
 
 def test_bench_asks_for_an_example_where_it_cannot_invent_one(tmp_path):

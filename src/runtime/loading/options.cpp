@@ -12,15 +12,12 @@ namespace treadle::runtime {
 namespace {
 
 int card_named(std::string_view device) {
-  constexpr std::string_view prefix = "cuda:";
   if (device == "cuda") return 0;
+  constexpr std::string_view prefix = "cuda:";
+  const std::string_view digits = device.substr(device.starts_with(prefix) ? prefix.size() : 0);
   int ordinal = -1;
-  if (device.starts_with(prefix) &&
-      std::from_chars(device.data() + prefix.size(), device.data() + device.size(), ordinal).ptr ==
-          device.data() + device.size() &&
-      ordinal >= 0) {
-    return ordinal;
-  }
+  const char* const end = digits.data() + digits.size();
+  if (std::from_chars(digits.data(), end, ordinal).ptr == end && ordinal >= 0) return ordinal;
   throw InvalidInput(fmt::format(
       "the device '{}' is not one of 'auto', 'cpu', 'cuda' or 'cuda:N'; several must all be cards", device));
 }

@@ -23,8 +23,9 @@ int length_axis(const TensorSpec& spec, int batch_axis) {
   }
   if (spec.shape.size() > 1) std::erase(varying, batch_axis);
   if (varying.size() != 1) {
-    throw InvalidInput(fmt::format(
-        "cannot pad input {}: it must have exactly one axis of varying length besides the batch", to_text(spec)));
+    throw InvalidInput(
+        fmt::format("cannot pad input {}: it must have exactly one axis of varying length besides the batch{}",
+                    to_text(spec), varying.empty() ? "; for PyTorch, let the length vary with `shapes`" : ""));
   }
   return varying.front();
 }
