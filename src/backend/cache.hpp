@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -11,8 +12,9 @@ namespace treadle::backend {
 /// one reads as missing. Safe from any thread and process.
 class Cache {
  public:
-  /// An empty `folder` means $TREADLE_CACHE, or the user's cache folder.
-  explicit Cache(std::filesystem::path folder);
+  /// An empty `folder` means $TREADLE_CACHE, or the user's cache folder. Past `most_bytes`, storing an entry removes
+  /// those that have gone unused longest.
+  explicit Cache(std::filesystem::path folder, std::uintmax_t most_bytes = std::uintmax_t{16} << 30);
 
   /// `key` must say all that the content depends on.
   [[nodiscard]] std::optional<std::string> find(std::string_view kind, std::string_view key) const;
@@ -21,8 +23,10 @@ class Cache {
 
  private:
   [[nodiscard]] std::filesystem::path path_of(std::string_view kind, std::string_view key) const;
+  void trim(const std::filesystem::path& newest) const;
 
   std::filesystem::path folder_;
+  std::uintmax_t most_bytes_;
 };
 
 }  // namespace treadle::backend

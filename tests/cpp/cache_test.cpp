@@ -28,6 +28,26 @@ TEST(Cache, AnEntryDamagedAnywhereReadsAsMissing) {
   }
 }
 
+TEST(Cache, PastItsLimitItDropsWhatHasGoneUnusedLongestAndNoFileOfTheUsers) {
+  const std::filesystem::path folder = scratch("cache");
+  const backend::Cache cache(folder, 2500);
+  const std::string content(1000, 'x');
+  cache.store("plan", "used", content);
+  cache.store("kernels", "unused", content);
+  const std::array own{write_file(folder / "model.plan", content),
+                       write_file(folder / (std::string(32, 'a') + ".jpg"), content)};
+  for (const auto& file : std::filesystem::directory_iterator(folder))
+    last_write_time(file.path(), file.last_write_time() - 1h);
+  ASSERT_TRUE(cache.find("plan", "used"));
+  cache.store("plan", "new", content);
+  EXPECT_TRUE(cache.find("plan", "used"));
+  EXPECT_FALSE(cache.find("kernels", "unused"));
+  cache.store("plan", "huge", std::string(5000, 'x'));
+  EXPECT_TRUE(cache.find("plan", "huge"));
+  EXPECT_FALSE(cache.find("plan", "new"));
+  for (const auto& file : own) EXPECT_TRUE(exists(file));
+}
+
 TEST(Cache, AFolderThatCannotBeMadeOnlyMeansMisses) {
   const backend::Cache cache(write_file(scratch("file"), "") / "cache");
   cache.store("plan", "key", "content");
