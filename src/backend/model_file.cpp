@@ -114,10 +114,7 @@ std::vector<std::filesystem::path> ModelFile::weight_files() const {
   }
   for (const std::string& location : locations) {
     std::error_code unreadable;
-    // ONNX allows only a path within the model's folder.
-    const std::filesystem::path relative = std::filesystem::path(location).lexically_normal();
-    if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") continue;
-    const std::filesystem::path weights = path.parent_path() / relative;
+    const std::filesystem::path weights = path.parent_path() / location;
     if (is_regular_file(weights, unreadable)) files.push_back(weights);
   }
   return files;

@@ -73,6 +73,11 @@ class Archive {
     value = byte != 0;
   }
 
+  void pass(DType& dtype) {
+    pass_bytes(&dtype, sizeof dtype);
+    if (dtype > DType::boolean) throw InvalidInput("a tensor is of no known type");
+  }
+
   void pass(std::string& text) {
     text.resize(pass_count(text.size()));
     pass_bytes(text.data(), text.size());

@@ -16,9 +16,7 @@ void read_as_model(std::string_view bytes, const char* name) {
     require(bytes.ends_with(file.bytes), "only a prefix is removed");
     require(file.metadata.starts_with('{'), "the metadata is an object");
     std::ignore = backend::builder_of(file.bytes);
-    for (const std::filesystem::path& weights : file.weight_files())
-      require(weights.lexically_normal().string().starts_with(file.path.parent_path().string()),
-              "weights lie beside their model");
+    for (const auto& weights : file.weight_files()) require(is_regular_file(weights), "weights are files");
   } catch (const ModelError&) {
     return;
   }

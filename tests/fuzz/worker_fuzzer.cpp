@@ -77,10 +77,13 @@ std::vector<std::string> samples() {
   Opened opened{.split_axes = {0, 0}, .sources = {{"a", "b"}}};
   opened.facts.signature.inputs = opened.facts.signature.outputs = {{"x", DType::float32, {-1, 3}}};
   opened.facts.signature.profiles = {{.shapes = {{{1, 3}, {2, 3}, {4, 3}}}}};
+  std::string of_no_type = bytes_of(pack(opened));
+  of_no_type[of_no_type.find('x') + 1] = '\xfe';
   const Recipe recipe{.path = "/a.onnx", .options = {.pad = {{"x", 1}}, .shapes = {{"x", {{1}, {}, {4}}}}}};
   return {'\0' + message,
           '\1' + std::string(reinterpret_cast<const char*>(ring.data()), sizeof ring),
           '\2' + bytes_of(pack(opened)),
+          '\2' + of_no_type,
           '\3' + bytes_of(pack(recipe)),
           '\4' + bytes_of(pack(Report{.description = "text"})),
           '\5' + bytes_of(pack(std::vector<Shape>{{1, 2}, {}})),
