@@ -159,6 +159,7 @@ class Engine:
     def tensors(self) -> list[tuple[str, int, list[int], bool, bool, bool, str]]:
         trt, engine = self._trt, self._engine
         aliased_input = getattr(engine, "get_aliased_input_tensor", lambda _: None)
+        profiles = range(engine.num_optimization_profiles)
         tensors = []
         for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
             is_input = engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT
@@ -169,7 +170,7 @@ class Engine:
                     list(engine.get_tensor_shape(name)),
                     is_input,
                     engine.get_tensor_location(name) == trt.TensorLocation.HOST,
-                    engine.get_tensor_format(name) == trt.TensorFormat.LINEAR,
+                    all(engine.get_tensor_format(name, profile) == trt.TensorFormat.LINEAR for profile in profiles),
                     "" if is_input else aliased_input(name) or "",
                 )
             )
@@ -249,7 +250,10 @@ class Context:
         return int(self._context.update_device_memory_size_for_shapes())
 
     def set_device_memory(self, address: int, size: int) -> None:
+        # It returns nothing, and a context that refuses keeps its old arena, which may have been freed.
+        _reported.text = ""
         self._context.set_device_memory(address, size)
+        _check(not _reported.text, "setting the arena")
 
     def set_aux_streams(self, streams: list[int]) -> None:
         self._context.set_aux_streams(streams)

@@ -74,7 +74,7 @@ class Device {
   virtual void record(void* event, void* stream) = 0;
   [[nodiscard]] virtual bool has_reached(void* event) = 0;
   [[nodiscard]] virtual bool is_idle(void* stream) = 0;
-  /// Sleeps until the stream has done all that it holds.
+  /// Sleeps until the stream has done all that it holds. Fails only where the stream or the card is unusable.
   virtual void drain(void* stream) = 0;
   /// Holds the stream's later work until the event is reached.
   virtual void order_after(void* stream, void* event) = 0;

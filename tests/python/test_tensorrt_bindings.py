@@ -92,11 +92,25 @@ def test_each_refusal_carries_its_own_message(check):
         assert is_affine(load("affine max=1 host_code=1", allow_host_code=True), ramp(1, 4))
         assert "5000000000" in refusal(treadle.OutOfMemory, load, "affine weights=5000000000")
         assert "linear" in refusal(treadle.ModelError, load, "affine vectorised=1")
+        assert "linear" in refusal(treadle.ModelError, load, "series vectorised=1 profiles=2")
         assert "must be equal" in refusal(treadle.InvalidInput, load("nine max=3"), ramp(2, 4), ramp(2, 4), ramp(3, 4))
         lookup = load("lookup")
         futures = [lookup.submit(np.full((1, 4), 99 if i == 5 else i, np.int64)) for i in range(10)]
         assert refusal(treadle.ModelError, futures.pop(5).result).count("out of bounds") == 1
         assert [future.result()[0][0, 0] for future in futures] == [i * i for i in range(10) if i != 5]
+    """)
+
+
+@pytest.mark.parametrize("flavour", ["10"])
+def test_an_arena_that_is_refused_is_an_error_though_the_call_returns_nothing(check):
+    check("""
+        from unittest import mock
+        model = load("series max=2", graphs=False)
+        def refuse(context, _address, _size):
+            context._recorder.report_error(1, "it is too small")
+        with mock.patch.object(fake_tensorrt.Context, "set_device_memory", refuse):
+            assert "it is too small" in refusal(treadle.ModelError, model, ramp(2, 31))
+        assert is_affine(model, ramp(2, 31))
     """)
 
 

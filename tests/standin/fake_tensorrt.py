@@ -136,8 +136,9 @@ class Engine10:
     def get_tensor_location(self, name):
         return TensorLocation.HOST if self._tensors[name].on_host else TensorLocation.DEVICE
 
-    def get_tensor_format(self, name):
-        return TensorFormat.LINEAR if self._tensors[name].linear else TensorFormat.CHW4
+    def get_tensor_format(self, name, profile):
+        is_last = profile == self.num_optimization_profiles - 1
+        return TensorFormat.CHW4 if is_last and not self._tensors[name].linear else TensorFormat.LINEAR
 
     def get_tensor_profile_shape(self, name, profile):
         return self._strict.profile_shape(name, profile)
@@ -237,7 +238,7 @@ class Context:
         return self._strict.update_device_memory_size()
 
     def set_device_memory(self, address, size):
-        self._strict.set_device_memory(address, size)
+        _attempt(self._recorder, None, self._strict.set_device_memory, address, size)
 
     def execute_async_v3(self, stream):
         seen["enqueues"] += 1

@@ -59,7 +59,10 @@ class SdkContext final : public Context {
   Shape reported_shape(const std::string& name) override { return to_shape(allocators_.at(name).dims); }
   std::size_t update_device_memory_size() override { return context_->updateDeviceMemorySizeForShapes(); }
   void set_device_memory(void* address, std::size_t bytes) override {
+    // It returns nothing, and a context that refuses keeps its old arena, which may have been freed.
+    sdk_check(true, "");
     context_->setDeviceMemoryV2(address, static_cast<std::int64_t>(bytes));
+    sdk_check(!sdk_has_reported(), "setting the arena");
   }
   void set_aux_streams(std::vector<void*> streams) override {
     context_->setAuxStreams(reinterpret_cast<cudaStream_t*>(streams.data()), static_cast<std::int32_t>(streams.size()));
@@ -110,7 +113,7 @@ class SdkEngine final : public Engine {
                          .shape = to_shape(engine_->getTensorShape(name)),
                          .is_input = engine_->getTensorIOMode(name) == nvinfer1::TensorIOMode::kINPUT,
                          .on_host = engine_->getTensorLocation(name) == nvinfer1::TensorLocation::kHOST,
-                         .linear = engine_->getTensorFormat(name) == nvinfer1::TensorFormat::kLINEAR});
+                         .linear = is_linear(name)});
 #if NV_TENSORRT_VERSION >= 101500 || (TREADLE_RTX && NV_TENSORRT_MINOR >= 4)
       if (tensors.back().is_input || (!TREADLE_RTX && Sdk::get().version < 101500)) continue;
       if (const char* input = engine_->getAliasedInputTensor(name)) tensors.back().aliased_input = input;
@@ -167,6 +170,14 @@ class SdkEngine final : public Engine {
 #endif
 
  private:
+  // Each profile has its own format.
+  [[nodiscard]] bool is_linear(const char* name) const {
+    for (int profile = 0; profile < engine_->getNbOptimizationProfiles(); ++profile) {
+      if (engine_->getTensorFormat(name, profile) != nvinfer1::TensorFormat::kLINEAR) return false;
+    }
+    return true;
+  }
+
   template <class Read>
   static ShapeRange range(const Read& read) {
     return {read(OptProfileSelector::kMIN), read(OptProfileSelector::kOPT), read(OptProfileSelector::kMAX)};

@@ -98,6 +98,8 @@ nvinfer1::IErrorRecorder& sdk_recorder() {
   return *recorder;
 }
 
+bool sdk_has_reported() noexcept { return !reported.empty(); }
+
 void sdk_check(bool succeeded, const char* what) {
   const std::string message = std::exchange(reported, {});
   if (!succeeded) throw_refusal(what, message);

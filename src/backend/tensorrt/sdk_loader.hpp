@@ -38,6 +38,9 @@ struct Sdk {
 /// Unless `succeeded`, throws with what TensorRT has reported on this thread since the last check.
 void sdk_check(bool succeeded, const char* what);
 
+/// Whether TensorRT has reported an error on this thread since the last check.
+[[nodiscard]] bool sdk_has_reported() noexcept;
+
 template <class T>
 [[nodiscard]] std::unique_ptr<T> sdk_own(T* object, const char* what) {
   sdk_check(object != nullptr, what);

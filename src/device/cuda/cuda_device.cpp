@@ -20,6 +20,12 @@ namespace {
 
 constexpr unsigned threads_per_block = 256;
 
+// cudaStreamPerThread names another stream on each thread, and a caller's stream is used on ours too. The legacy stream
+// is ordered against all of those.
+CUstream on_any_thread(void* stream) {
+  return stream == CU_STREAM_PER_THREAD ? CU_STREAM_LEGACY : static_cast<CUstream>(stream);
+}
+
 /// Makes a context current for a scope, on the thread that made it.
 class CurrentContext {
  public:
@@ -136,7 +142,7 @@ class CudaDevice final : public Device {
   }
 
   void record(void* event, void* stream) override {
-    call("recording an event", driver_.cuEventRecord, static_cast<CUevent>(event), static_cast<CUstream>(stream));
+    call("recording an event", driver_.cuEventRecord, static_cast<CUevent>(event), on_any_thread(stream));
   }
 
   bool has_reached(void* event) override {
@@ -149,20 +155,26 @@ class CudaDevice final : public Device {
 
   void drain(void* stream) override {
     // Only here, as an event that can be slept on costs an interrupt.
-    const Handle event = sleeping_events_.take([&] { return new_event(CU_EVENT_BLOCKING_SYNC); });
-    record(event.get(), stream);
+    Handle event;
+    try {
+      event = sleeping_events_.take([&] { return new_event(CU_EVENT_BLOCKING_SYNC); });
+      record(event.get(), stream);
+    } catch (const Error&) {
+      // Callers reuse memory after this, whatever it throws. This wait needs no resources, but may spin.
+      return call("work on the card", driver_.cuStreamSynchronize, on_any_thread(stream));
+    }
     call("work on the card", driver_.cuEventSynchronize, static_cast<CUevent>(event.get()));
   }
 
   void order_after(void* stream, void* event) override {
-    call("ordering streams", driver_.cuStreamWaitEvent, static_cast<CUstream>(stream), static_cast<CUevent>(event), 0);
+    call("ordering streams", driver_.cuStreamWaitEvent, on_any_thread(stream), static_cast<CUevent>(event), 0);
   }
 
   void check_health() override { std::ignore = is_idle(probe_stream_); }
 
   void transfer(void* to, const void* from, std::size_t bytes, void* stream) override {
     call("copying", driver_.cuMemcpyAsync, reinterpret_cast<CUdeviceptr>(to), reinterpret_cast<CUdeviceptr>(from),
-         bytes, static_cast<CUstream>(stream));
+         bytes, on_any_thread(stream));
   }
 
   void copy(const StridedCopy& copy, void* stream) override {
@@ -182,7 +194,7 @@ class CudaDevice final : public Device {
   void run_kernel(const void* image, std::string_view name, Grid grid, const void* argument, void* stream) override {
     auto* address = const_cast<void*>(argument);
     call("launching a kernel", driver_.cuLaunchKernel, kernel_named(image, name), grid.blocks[0], grid.blocks[1],
-         grid.blocks[2], grid.threads[0], grid.threads[1], 1, 0, static_cast<CUstream>(stream), &address, nullptr);
+         grid.blocks[2], grid.threads[0], grid.threads[1], 1, 0, on_any_thread(stream), &address, nullptr);
   }
 
   std::unique_ptr<JpegDecoder> open_jpeg_decoder() override { return open_nvjpeg(*this); }
@@ -191,24 +203,24 @@ class CudaDevice final : public Device {
     const CurrentContext current(driver_, context_);
     auto* const captured = static_cast<CUstream>(stream);
     call("starting a capture", driver_.cuStreamBeginCapture, captured, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
-    std::exception_ptr failure;
+    CUgraph graph = nullptr;
+    const Handle owner(nullptr, [&](void*) {
+      if (graph != nullptr) driver_.cuGraphDestroy(graph);
+    });
     try {
       enqueue();
-    } catch (const std::exception&) {
-      failure = std::current_exception();
+    } catch (...) {
+      driver_.cuStreamEndCapture(captured, &graph);  // Even an interrupt must leave the stream usable.
+      throw;
     }
-    CUgraph graph = nullptr;
-    const CUresult ended = driver_.cuStreamEndCapture(captured, &graph);
-    const std::unique_ptr<CUgraph_st, decltype(driver_.cuGraphDestroy)> owner(graph, driver_.cuGraphDestroy);
-    if (failure) std::rethrow_exception(failure);
-    driver_.check(ended, "capturing a graph");
+    driver_.check(driver_.cuStreamEndCapture(captured, &graph), "capturing a graph");
     CUgraphExec runnable = nullptr;
     call("instantiating a graph", driver_.cuGraphInstantiateWithFlags, &runnable, graph, 0);
     return {runnable, [this](CUgraphExec done) { unchecked(driver_.cuGraphExecDestroy, done); }};
   }
 
   void launch(void* graph, void* stream) override {
-    call("launching a graph", driver_.cuGraphLaunch, static_cast<CUgraphExec>(graph), static_cast<CUstream>(stream));
+    call("launching a graph", driver_.cuGraphLaunch, static_cast<CUgraphExec>(graph), on_any_thread(stream));
   }
 
  private:
@@ -254,8 +266,8 @@ class CudaDevice final : public Device {
   template <class... Arguments>
   void launch_kernel(CUfunction kernel, unsigned x, unsigned y, void* stream, Arguments... arguments) const {
     std::array addresses{static_cast<void*>(&arguments)...};
-    call("launching a copy", driver_.cuLaunchKernel, kernel, x, y, 1, threads_per_block, 1, 1, 0,
-         static_cast<CUstream>(stream), addresses.data(), nullptr);
+    call("launching a copy", driver_.cuLaunchKernel, kernel, x, y, 1, threads_per_block, 1, 1, 0, on_any_thread(stream),
+         addresses.data(), nullptr);
   }
 
   const Driver& driver_;

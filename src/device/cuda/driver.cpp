@@ -38,11 +38,12 @@ const Driver& Driver::get() {
 
 void Driver::check(CUresult result, const char* what) const {
   if (result == CUDA_SUCCESS) return;
-  const char* name = "an unknown error";
-  const char* meaning = "";
-  cuGetErrorName(result, &name);
-  cuGetErrorString(result, &meaning);
-  const std::string message = fmt::format("{} failed with {}: {}", what, name, meaning);
+  const char* name = nullptr;
+  const char* meaning = nullptr;
+  const bool is_known =
+      cuGetErrorName(result, &name) == CUDA_SUCCESS && cuGetErrorString(result, &meaning) == CUDA_SUCCESS;
+  const std::string message = is_known ? fmt::format("{} failed with {}: {}", what, name, meaning)
+                                       : fmt::format("{} failed with error {}", what, static_cast<int>(result));
   if (result == CUDA_ERROR_OUT_OF_MEMORY) throw OutOfMemory(message, 0);
   if (std::ranges::count(sticky_errors, static_cast<int>(result)) != 0) throw DeviceLost(message);
   throw ModelError(message);

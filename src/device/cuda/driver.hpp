@@ -40,6 +40,7 @@ namespace treadle::device {
   CALL(cuStreamCreateWithPriority)  \
   CALL(cuStreamEndCapture)          \
   CALL(cuStreamQuery)               \
+  CALL(cuStreamSynchronize)         \
   CALL(cuStreamWaitEvent)           \
   CALL(cuThreadExchangeStreamCaptureMode)
 

@@ -112,8 +112,10 @@ extern "C" __global__ void treadle_move_rows(const RowMove move) {
     if (atomicInc(move.counters + 1, blocks - 1) != blocks - 1) return;
   }
   stamp(move);
+  // Counted before the fence, as the host may start the next batch on another stream.
+  const std::uint32_t ended = ++move.counters[0];
   __threadfence_system();
-  *static_cast<volatile std::uint32_t*>(move.ended) = ++move.counters[0];
+  *static_cast<volatile std::uint32_t*>(move.ended) = ended;
 }
 
 extern "C" __global__ void treadle_copy_strided(const StridedCopy copy) {

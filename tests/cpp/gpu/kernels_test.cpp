@@ -3,6 +3,7 @@
 #include <array>
 #include <cstring>
 #include <random>
+#include <thread>
 
 #include "card.hpp"
 #include "core/host_copy.hpp"
@@ -122,6 +123,17 @@ TEST_F(Kernels, RowsAreGatheredAndScatteredInEveryUnit) {
       sources.clear();
     }
   }
+}
+
+TEST_F(Kernels, WorkOnOneThreadsDefaultStreamIsWaitedForFromAnother) {
+  void* const per_thread_stream = reinterpret_cast<void*>(2);
+  const std::string bytes = noise(32 << 20);
+  const Handle there = place(Memory::card, bytes);
+  const Handle back = place(Memory::pinned, std::string(bytes.size(), 0));
+  card->drain(stream.get());
+  card->transfer(back.get(), there.get(), bytes.size(), per_thread_stream);
+  std::jthread([&] { card->drain(per_thread_stream); }).join();
+  EXPECT_EQ(std::string_view(at(back, bytes.size() - 64), 64), bytes.substr(bytes.size() - 64));
 }
 
 }  // namespace
