@@ -28,6 +28,7 @@ target_link_libraries(treadle PRIVATE treadle_internals nlohmann_json::nlohmann_
 target_link_libraries(treadle PRIVATE JPEG::JPEG PNG::PNG ${WEBP_LIBRARY} ${WEBP_DEMUX_LIBRARY})
 # The host gives the kernels' answers only if neither fuses a multiply and an add.
 set_source_files_properties(vision/warp.cpp vision/search.cpp PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;-ftree-vectorize")
+set_source_files_properties(core/numeric.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 # stb_image would fill the rest of a BMP's short palette from the stack, where someone else's picture has been.
 set_source_files_properties(vision/codecs/stb.cpp PROPERTIES COMPILE_OPTIONS -ftrivial-auto-var-init=zero)
 # Its threads outlive any handle, so it must never be unloaded.

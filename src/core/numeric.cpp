@@ -85,6 +85,20 @@ void with_element(DType dtype, const Visit& visit) {
   }
 }
 
+// Whether an element's bits, but for its sign, exceed `most`. With no early exit, so that it is vectorised.
+template <class Bits>
+bool any_above(const TensorView& tensor, Bits most) {
+  const auto* bytes = static_cast<const char*>(tensor.data);
+  const std::int64_t count = tensor.size();
+  Bits found = 0;
+  for (std::int64_t i = 0; i < count; ++i) {
+    Bits bits = 0;
+    std::memcpy(&bits, bytes + i * sizeof bits, sizeof bits);
+    found |= static_cast<Bits>(most - (bits & std::numeric_limits<Bits>::max()));
+  }
+  return found < 0;
+}
+
 }  // namespace
 
 bool is_floating(DType dtype) noexcept { return dtype <= DType::float8_e5m2; }
@@ -114,13 +128,22 @@ Tensor filled(double value, DType dtype, Shape shape) {
 }
 
 bool holds_nan(const TensorView& tensor) {
-  bool found = false;
-  if (!is_floating(tensor.dtype)) return found;
-  with_element(tensor.dtype, [&]<class T>(T) {
-    for (const T value : std::span(static_cast<const T*>(tensor.data), tensor.size()))
-      found |= std::isnan(static_cast<double>(value));
-  });
-  return found;
+  switch (tensor.dtype) {
+    case DType::float32:
+      return any_above<std::int32_t>(tensor, 0x7F800000);
+    case DType::float16:
+      return any_above<std::int16_t>(tensor, 0x7C00);
+    case DType::bfloat16:
+      return any_above<std::int16_t>(tensor, 0x7F80);
+    case DType::float64:
+      return any_above<std::int64_t>(tensor, 0x7FF0000000000000);
+    case DType::float8_e4m3:
+      return any_above<std::int8_t>(tensor, 0x7E);
+    case DType::float8_e5m2:
+      return any_above<std::int8_t>(tensor, 0x7C);
+    default:
+      return false;
+  }
 }
 
 double magnitude(const TensorView& tensor) {

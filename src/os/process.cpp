@@ -5,7 +5,10 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <system_error>
 #include <utility>
+
+#include "treadle/errors.hpp"
 
 namespace treadle::os {
 namespace {
@@ -40,7 +43,7 @@ void relax() noexcept {
 #endif
 }
 
-std::thread start_thread(const char* name, std::function<void()> body) {
+std::thread start_thread(const char* name, std::function<void()> body) try {
   return std::thread([name, body = std::move(body)] {
     sigset_t signals;
     sigemptyset(&signals);
@@ -49,6 +52,8 @@ std::thread start_thread(const char* name, std::function<void()> body) {
     pthread_setname_np(pthread_self(), name);
     body();
   });
+} catch (const std::system_error& error) {
+  throw OutOfMemory(std::string("the process may start no more threads: ") + error.what(), 0);
 }
 
 }  // namespace treadle::os

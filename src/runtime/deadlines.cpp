@@ -13,12 +13,18 @@ namespace {
 /// One thread for the whole process, asleep until the next deadline. Safe from any thread.
 class Timer {
  public:
+  void start() {
+    if (started_) return;
+    const std::scoped_lock lock(mutex_);
+    if (!started_) os::start_thread("treadle-timer", [this] { serve(); }).detach();
+    started_ = true;
+  }
+
   void add(Time deadline, const std::shared_ptr<Completion>& completion) {
     const Key key{deadline, completion.get()};
+    start();
     {
       const std::scoped_lock lock(mutex_);
-      if (!started_) os::start_thread("treadle-timer", [this] { serve(); }).detach();
-      started_ = true;
       due_.emplace(key, completion);
       if (deadline < waking_) changed_.notify_one();
     }
@@ -51,13 +57,15 @@ class Timer {
   std::condition_variable changed_;
   std::map<Key, std::weak_ptr<Completion>> due_;
   Time waking_ = never;
-  bool started_ = false;
+  std::atomic<bool> started_{false};
 };
 
 }  // namespace
 
 Time deadline_after(std::optional<std::chrono::nanoseconds> timeout) {
   if (!timeout || *timeout > std::chrono::years(100)) return never;
+  // Now, while a failure can still refuse the request.
+  os::per_process<Timer>().start();
   return Clock::now() + std::max(*timeout, Duration::zero());
 }
 

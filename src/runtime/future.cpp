@@ -27,6 +27,7 @@ void Future::when_ready(std::function<void()> signal) const { completion_->on_en
 
 void Future::then(std::function<void(const Future&)> callback) const {
   constexpr std::size_t most_waiting = 4096;
+  runtime::callbacks().start();
   if (!runtime::ServingScope::is_active()) runtime::callbacks().wait_for_room(most_waiting);
   completion_->on_end([self = *this, callback = std::move(callback)]() mutable {
     runtime::callbacks().post([self = std::move(self), callback = std::move(callback)] {

@@ -85,7 +85,7 @@ double time_batch(const Preparation& preparation, std::int64_t rows, int lanes) 
     const Time start = Clock::now();
     const Time until = start + std::chrono::milliseconds(3);
     std::vector<std::future<int>> others;
-    for (int lane = 1; lane < lanes; ++lane) others.push_back(std::async(std::launch::async, run_for, until));
+    for (int lane = 1; lane < lanes; ++lane) others.push_back(std::async(run_for, until));
     int runs = run_for(until);
     for (auto& other : others) runs += other.get();
     least = std::min(least, to_seconds(Clock::now() - start) * lanes / runs);
@@ -125,8 +125,10 @@ class HostReplica final : public Replica {
       request->inputs[i] = copy;
       request->memory.push_back(copy.owner());
     }
-    if (!may_run_here || !lanes_.try_run_here(request)) lanes_.add(std::move(request));
+    if (!may_run_here || !lanes_.try_run_here(request)) enqueue(std::move(request));
   }
+
+  void enqueue(std::unique_ptr<Request> request) override { lanes_.add(std::move(request)); }
 
   void drop_queued(const std::exception_ptr& reason) override { lanes_.drop_queued(reason); }
 

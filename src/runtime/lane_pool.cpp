@@ -1,5 +1,6 @@
 #include "runtime/lane_pool.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "runtime/lifetime.hpp"
@@ -30,6 +31,7 @@ bool LanePool::try_run_here(std::unique_ptr<Request>& request) {
   schedule::Batch batch{.rows = request->rows};
   {
     const std::scoped_lock lock(mutex_);
+    if (starved_ > 0) return false;
     const std::optional<int> lane = scheduler_.claim(*request, request->arrival);
     if (!lane) return false;
     batch.lane = *lane;
@@ -74,16 +76,26 @@ void LanePool::release() {
 void LanePool::dispatch(std::unique_lock<os::BriefMutex> lock, Time now) {
   schedule::Jobs dropped;
   std::vector<Slot*> called;
-  while (std::optional<schedule::Batch> batch = scheduler_.next(now, dropped)) {
+  schedule::Jobs threadless;
+  std::exception_ptr shortage;
+  while (std::optional<schedule::Batch> batch = starved_ == 0 ? scheduler_.next(now, dropped) : std::nullopt) {
     Slot& slot = slots_[batch->lane];
+    try {
+      if (!slot.thread.joinable()) slot.thread = os::start_thread("treadle-lane", [this, &slot] { serve(slot); });
+    } catch (const OutOfMemory&) {
+      shortage = std::current_exception();
+      scheduler_.finish(batch->lane, now);
+      std::ranges::move(batch->jobs, std::back_inserter(threadless));
+      continue;
+    }
     slot.busy = true;
     slot.batch = std::move(batch);
-    if (!slot.thread.joinable()) slot.thread = os::start_thread("treadle-lane", [this, &slot] { serve(slot); });
     called.push_back(&slot);
   }
   lock.unlock();
   for (Slot* slot : called) slot->called.set();
   finish_dropped(dropped);
+  finish_dropped(threadless, shortage);
 }
 
 void LanePool::serve(Slot& slot) {
@@ -122,17 +134,11 @@ void LanePool::execute(schedule::Batch batch, bool for_this_thread) {
 }
 
 std::exception_ptr LanePool::attempt(Slot& slot, Requests requests, bool for_this_thread) noexcept {
-  const auto run = [&] {
-    if (!slot.lane) slot.lane = make_lane_();
-    slot.lane->run(requests);
-  };
   try {
     try {
-      run();
+      run_on(slot, requests);
     } catch (const OutOfMemory&) {
-      // Idle lanes keep the memory of their largest batch, which may be all that this one lacks.
-      if (!trim()) throw;
-      run();
+      if (!run_with_all_memory(slot, requests)) throw;
     }
     return nullptr;
   } catch (const std::exception&) {
@@ -141,6 +147,36 @@ std::exception_ptr LanePool::attempt(Slot& slot, Requests requests, bool for_thi
     // Such as an interrupt, which is meant for the thread that it struck.
     return for_this_thread ? std::current_exception() : current_error();
   }
+}
+
+// Other lanes keep the memory of their largest batch, which may be all that this one lacks. False if they have none.
+bool LanePool::run_with_all_memory(Slot& slot, Requests requests) {
+  slot.lane.reset();
+  const auto busy_lanes = [&] { return std::ranges::count(slots_, true, &Slot::busy); };
+  std::unique_lock lock(mutex_);
+  const bool had_company = busy_lanes() > 1;
+  ++starved_;
+  lock.unlock();
+  const std::scoped_lock turn(starved_turn_);
+  const std::shared_ptr<void> fed(nullptr, [this](void*) {
+    const std::scoped_lock leaving(mutex_);
+    --starved_;
+  });
+  const auto others_are_running = [&] {
+    const std::scoped_lock looking(mutex_);
+    return busy_lanes() > starved_;
+  };
+  for (; others_are_running(); std::this_thread::sleep_for(std::chrono::microseconds(200))) {
+    if (is_exiting() || std::ranges::all_of(requests, &schedule::Job::is_abandoned)) return false;
+  }
+  if (!trim() && !had_company) return false;
+  run_on(slot, requests);
+  return true;
+}
+
+void LanePool::run_on(Slot& slot, Requests requests) {
+  if (!slot.lane) slot.lane = make_lane_();
+  slot.lane->run(requests);
 }
 
 }  // namespace treadle::runtime

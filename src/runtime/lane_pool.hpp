@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <thread>
 #include <vector>
@@ -59,12 +60,17 @@ class LanePool {
   void serve(Slot& slot);
   void execute(schedule::Batch batch, bool for_this_thread);
   std::exception_ptr attempt(Slot& slot, Requests requests, bool for_this_thread) noexcept;
+  [[nodiscard]] bool run_with_all_memory(Slot& slot, Requests requests);
+  void run_on(Slot& slot, Requests requests);
 
   MakeLane make_lane_;
   os::BriefMutex mutex_;
   schedule::Scheduler scheduler_;
   std::vector<Slot> slots_;
   bool stopping_ = false;
+  /// Busy lanes that are short of memory. They take turns, and no batch starts meanwhile.
+  int starved_ = 0;
+  std::mutex starved_turn_;
 };
 
 }  // namespace treadle::runtime

@@ -62,9 +62,12 @@ void adopt(Service& model) {
 
 std::shared_ptr<Service> manage(std::unique_ptr<Service> model) {
   adopt(*model);
-
   if (is_exiting()) model->stop_accepting();
-  return {model.release(), destroy};
+  std::shared_ptr<Service> managed(model.release(), destroy);
+  // Those who post to these have nobody to tell of a failure.
+  helpers().start();
+  chores().start();
+  return managed;
 }
 
 Admission::Ticket hold_off_exit() { return process().library_use->visit(); }

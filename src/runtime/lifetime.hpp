@@ -7,6 +7,7 @@
 #include <string>
 
 #include "runtime/admission.hpp"
+#include "treadle/errors.hpp"
 
 namespace treadle::runtime {
 
@@ -54,11 +55,14 @@ void own_process() noexcept;
 /// this holds the thread for a few seconds: long enough for the process to go, and no hang if something joins it.
 void linger_if_exiting();
 
-/// Runs `body`, and lingers before passing on what it throws.
+/// Runs a call of the public API: lingers before passing on what it throws, and turns bad_alloc into OutOfMemory.
 template <class Body>
 decltype(auto) quiet_at_exit(const Body& body) {
   try {
     return body();
+  } catch (const std::bad_alloc&) {
+    linger_if_exiting();
+    throw OutOfMemory("the host is out of memory", 0);
   } catch (const std::exception&) {
     linger_if_exiting();
     throw;

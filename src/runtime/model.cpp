@@ -57,7 +57,10 @@ void Model::close() const {
 }
 
 Sequence Model::sequence(const std::map<std::string, std::string>& state) const {
-  return quiet_at_exit([&] { return Sequence(state_->sequence(state)); });
+  return quiet_at_exit([&] {
+    if (!state_->is_inherited()) std::ignore = state_->admission().visit();
+    return Sequence(state_->sequence(state));
+  });
 }
 
 Outputs Sequence::operator()(Inputs inputs, const CallOptions& options) const {

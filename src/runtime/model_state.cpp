@@ -56,7 +56,15 @@ std::shared_ptr<Completion> ModelState::submit(Order order) {
 
 Admission::Ticket ModelState::reserve(const Order& order, std::size_t result_bytes) {
   return admission_->enter(total_bytes(order.inputs) + result_bytes, order.options, order.deadline,
-                           [this] { drop(nullptr); });
+                           [this] { make_room(); });
+}
+
+// Searching a full queue holds up its lanes, so a flood of refusals must not do it each time.
+void ModelState::make_room() {
+  const std::uint64_t failures = counters_->failures;
+  if (failures == failures_cleared_) return;
+  drop(nullptr);
+  failures_cleared_ = failures;
 }
 
 void ModelState::await(Completion& completion, const Order& order) {

@@ -55,6 +55,8 @@ class ModelState final : public Service {
 
   void drop(const std::exception_ptr& reason) override;
   void release() override;
+  /// Clears out the queued requests that were cancelled or have expired.
+  void make_room();
   [[nodiscard]] Replica& replica_for(const Order& order) const;
   [[nodiscard]] Started start(Order& order, Replica& replica);
   [[nodiscard]] Outputs call_on(Replica& replica, Order order);
@@ -67,6 +69,7 @@ class ModelState final : public Service {
   Outputs::Specs output_specs_;
   std::shared_ptr<Counters> counters_ = std::make_shared<Counters>();
   std::shared_ptr<Admission> admission_;
+  std::atomic<std::uint64_t> failures_cleared_{0};
   Tuner tuner_;
   Census census_;
   /// Whether the last caller's wait was short enough to spin through.

@@ -14,6 +14,7 @@ namespace treadle::runtime {
 
 class Card;
 struct Prepared;
+class Replica;
 struct Transfer;
 
 /// Pinned memory that a worker's client lends for one request: its inputs, laid out as one block, and room for results.
@@ -74,7 +75,7 @@ struct Delivery {
 /// An order on its way through one replica. Owned by one thread at a time.
 struct Request final : schedule::Job {
   bool begin() override {
-    const bool begins = completion->begin();
+    const bool begins = is_rerun ? !is_abandoned() : completion->begin();
     if (begins && progress) *progress = Progress::running;
     return begins;
   }
@@ -97,6 +98,11 @@ struct Request final : schedule::Job {
   const Prepared* prepared = nullptr;
   /// A trial on its inputs might let others like it share a batch.
   bool is_worth_a_trial = false;
+  /// A NaN can cross between rows that no number can, and trials dare not use one. So where a batch that it `shared`
+  /// gives it one, `reruns_on` runs it again alone. Null where the lane sees to that.
+  Replica* reruns_on = nullptr;
+  bool shared = false;
+  bool is_rerun = false;
 
   /// Packed, padded, and where the lane reads them. `memory` keeps them alive.
   std::vector<TensorView> inputs;

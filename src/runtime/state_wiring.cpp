@@ -6,6 +6,16 @@
 
 namespace treadle::runtime {
 
+namespace {
+
+// ONNX Runtime shows an unknown rank as a scalar's.
+bool can_feed(const TensorSpec& output, const TensorSpec& input) {
+  return output.dtype == input.dtype &&
+         (output.shape.empty() || input.shape.empty() || output.shape.size() == input.shape.size());
+}
+
+}  // namespace
+
 StateWiring::StateWiring(const Signature& signature, const std::map<std::string, std::string>& state) {
   if (state.empty()) throw InvalidInput("a sequence needs at least one state input, and the output that feeds it");
   source_of.resize(signature.inputs.size());
@@ -13,7 +23,7 @@ StateWiring::StateWiring(const Signature& signature, const std::map<std::string,
   for (const auto& [input_name, output_name] : state) {
     const std::size_t input = position_of(signature.inputs, input_name, "input");
     const std::size_t output = position_of(signature.outputs, output_name, "output");
-    if (signature.inputs[input].dtype != signature.outputs[output].dtype || signature.is_shape_tensor(input)) {
+    if (!can_feed(signature.outputs[output], signature.inputs[input]) || signature.is_shape_tensor(input)) {
       throw InvalidInput(fmt::format("output {} cannot feed input {}", to_text(signature.outputs[output]),
                                      to_text(signature.inputs[input])));
     }

@@ -5,6 +5,7 @@
 
 #include "os/process.hpp"
 #include "runtime/lifetime.hpp"
+#include "treadle/errors.hpp"
 
 namespace treadle::runtime {
 namespace {
@@ -22,13 +23,24 @@ struct Queues {
 void TaskQueue::post(std::function<void()> task) {
   {
     const std::scoped_lock lock(mutex_);
-    tasks_.push_back(std::move(task));
-    if (threads_ < most_threads_ && std::cmp_greater(tasks_.size(), threads_ - running_)) {
-      os::start_thread(name_, [this] { serve(); }).detach();
-      ++threads_;
+    try {
+      if (threads_ < most_threads_ && std::cmp_greater_equal(tasks_.size(), threads_ - running_)) add_thread();
+    } catch (const OutOfMemory&) {
+      if (threads_ == 0) throw;
     }
+    tasks_.push_back(std::move(task));
   }
   posted_.notify_one();
+}
+
+void TaskQueue::start() {
+  const std::scoped_lock lock(mutex_);
+  if (threads_ == 0) add_thread();
+}
+
+void TaskQueue::add_thread() {
+  os::start_thread(name_, [this] { serve(); }).detach();
+  ++threads_;
 }
 
 void TaskQueue::wait_for_room(std::size_t most) {

@@ -14,6 +14,8 @@ class TaskQueue {
  public:
   TaskQueue(const char* name, int most_threads) : name_(name), most_threads_(most_threads) {}
 
+  /// Makes sure of one thread, after which `post` cannot fail for want of any. Throws OutOfMemory.
+  void start();
   /// `task` must not throw.
   void post(std::function<void()> task);
   /// Waits until no more than `most` tasks are queued; not on its own threads, or once stopped.
@@ -24,6 +26,7 @@ class TaskQueue {
   [[nodiscard]] bool is_served_here() const noexcept;
 
  private:
+  void add_thread();
   void serve();
 
   const char* name_;

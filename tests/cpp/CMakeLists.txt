@@ -4,8 +4,8 @@ include(GoogleTest)
 add_compile_options(-O0)
 
 set(standin ${PROJECT_SOURCE_DIR}/tests/standin)
-add_library(treadle_standin STATIC ${standin}/simulated_card.cpp ${standin}/strict_context.cpp
-                                   ${standin}/strict_tensorrt.cpp ${standin}/toys.cpp)
+add_library(treadle_standin STATIC ${standin}/sabotage.cpp ${standin}/simulated_card.cpp
+                                   ${standin}/strict_context.cpp ${standin}/strict_tensorrt.cpp ${standin}/toys.cpp)
 target_include_directories(treadle_standin PUBLIC ${standin})
 target_link_libraries(treadle_standin PUBLIC treadle treadle_internals)
 
@@ -20,7 +20,7 @@ target_link_libraries(treadle_endings PRIVATE treadle_standin)
 add_library(treadle_empty_plugin MODULE empty_plugin.cpp)
 
 file(GLOB suites CONFIGURE_DEPENDS *_test.cpp)
-add_executable(treadle_tests support.cpp onnx_writer.cpp sanitizer_options.cpp ${suites})
+add_executable(treadle_tests support.cpp failures.cpp onnx_writer.cpp sanitizer_options.cpp ${suites})
 add_dependencies(treadle_tests treadle_endings treadle_empty_plugin)
 target_link_libraries(treadle_tests PRIVATE treadle_standin GTest::gtest)
 target_compile_definitions(

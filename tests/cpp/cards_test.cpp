@@ -40,7 +40,7 @@ TEST(Cards, AnInputOnACardRunsOnThatCard) {
 
 TEST(Cards, OnesThatAreAbsentOrRepeatedAreRefused) {
   const Plan plan("affine");
-  EXPECT_TRUE(fails<ModelError>([&] { std::ignore = plan.load({.devices = {"cuda:99"}}); }, {"no cuda:99"}));
+  EXPECT_TRUE(fails<ModelError>([&] { std::ignore = plan.load({.devices = {"cuda:999"}}); }, {"no cuda:999"}));
   EXPECT_TRUE(fails<InvalidInput>([&] { std::ignore = plan.load({.devices = {"cuda", "cuda:0"}}); }, {"twice"}));
   EXPECT_TRUE(fails<InvalidInput>([&] { std::ignore = plan.load({.devices = {"cuda:0", "cpu"}}); }, {"'cpu'"}));
 }

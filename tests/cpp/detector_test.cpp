@@ -3,6 +3,8 @@
 #include <future>
 
 #include "core/layout.hpp"
+#include "failures.hpp"
+#include "runtime/card/card.hpp"
 #include "runtime/loading/open.hpp"
 #include "support.hpp"
 #include "vision/detector_service.hpp"
@@ -117,6 +119,26 @@ TEST(Detector, GivesEachThreadItsOwnBoxesFromEveryKindOfPicture) {
     EXPECT_EQ(detector.stats().requests, 8U * spot_cells);
     EXPECT_EQ(detector.stats().rows, 8U * spot_cells);
   }
+}
+
+TEST(Detector, SurvivesTheFailureOfEachCall) {
+  SimulatedCard& card = crowded_card();
+  const Model detector = spot_detector({&card});
+  int round = 0;
+  const auto scenario = [&] {
+    const int cell = ++round % spot_cells;
+    const Tensor pixels = spot_picture(cell);
+    const std::string jpeg = pictures::encode(pixels, "jpeg");
+    survives([&] { EXPECT_TRUE(finds_spot(detector(pixels), cell)); });
+    survives([&] { EXPECT_TRUE(finds_spot(detector.submit(file_view(jpeg)).get(), cell)); });
+    survives([&] { EXPECT_TRUE(finds_spot(detector(pictures::decode(file_view(jpeg), card.ordinal())), cell)); });
+  };
+  fail_each(Trouble::refusal, scenario, [&] {
+    EXPECT_TRUE(eventually([&] { return detector.stats().pending == 0; }));
+    runtime::Card::get(card.ordinal()).trim();
+  });
+  detector.close();
+  EXPECT_TRUE(comes_to_hold(card, 0));
 }
 
 TEST(Detector, JpegsShareBatchesAndABadOneFailsAlone) {

@@ -94,6 +94,14 @@ TEST(CardMemory, ARequestThatFitsAloneIsNotRefusedForWhatIdleLanesHold) {
   EXPECT_TRUE(serves(model, plan.toy, {ramp({8, 4})}));
 }
 
+TEST(CardMemory, ARequestThatFitsAloneWaitsForTheMemoryOfBusyLanes) {
+  const Plan plan("mixing max=8 arena=65536");
+  const Model model = plan.load({.memory_limit = 9 * 65536, .graphs = false, .lanes = 4});
+  std::vector<std::vector<Tensor>> requests;
+  for (int i = 0; i < 60; ++i) requests.push_back({ramp({i % 3 == 0 ? 3 : 8, 4}, i)});
+  expect_answers_after_queueing(model, plan, requests);
+}
+
 TEST(CardMemory, WeightsThatDoNotFitAreOutOfMemoryAndLeaveNothing) {
   SimulatedCard& card = fresh_card();
   card.set_capacity(mebibyte);

@@ -47,5 +47,22 @@ TEST(Numeric, DistanceIsInfiniteWhereShapesOrNotANumbersDiffer) {
   EXPECT_EQ(magnitude(of({-5, INFINITY, NAN, 2})), 5);
 }
 
+TEST(Numeric, NaNIsFoundInEveryCodeOfEveryNarrowFloatAndAnywhereInAWideOne) {
+  for (const DType dtype : {DType::float16, DType::bfloat16, DType::float8_e4m3, DType::float8_e5m2}) {
+    for (unsigned code = 0; code < 1U << 8 * size_of(dtype); ++code) {
+      const TensorView element{.data = &code, .dtype = dtype};
+      ASSERT_EQ(holds_nan(element), std::isnan(to_doubles(element)[0])) << name_of(dtype) << " " << code;
+    }
+  }
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    for (std::size_t at = 0; at < 37; ++at) {
+      std::vector<double> values(37, -INFINITY);
+      EXPECT_FALSE(holds_nan(from_doubles(values, dtype, {37})));
+      values[at] = at % 2 == 0 ? NAN : -NAN;
+      EXPECT_TRUE(holds_nan(from_doubles(values, dtype, {37})));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace treadle::test

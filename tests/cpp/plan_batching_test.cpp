@@ -110,5 +110,20 @@ TEST(PlanBatching, BatchingCanBeTurnedOff) {
   EXPECT_EQ(model.stats().batches, 20);
 }
 
+TEST(PlanBatching, OneCallersNaNOrInfinityReachesNoOther) {
+  for (const Backend backend : {Backend::function, Backend::plan_with_graphs, Backend::plan_without_graphs}) {
+    for (const int width : {4, 16384}) {
+      const Served served(backend, "masked max=4 width=" + std::to_string(width), {.lanes = 1});
+      std::vector<std::vector<Tensor>> requests;
+      for (int i = 0; i < 13; ++i) requests.push_back({ramp({1, width}, i)});
+      requests[6][0].values<float>().back() = NAN;
+      requests[10][0].values<float>().front() = INFINITY;
+      expect_answers_after_queueing(served.model, served, requests);
+      EXPECT_GT(served.model.stats().rows, served.model.stats().batches) << "no batch was shared\n" << served.model;
+      EXPECT_EQ(served.model.stats().requests, requests.size());
+    }
+  }
+}
+
 }  // namespace
 }  // namespace treadle::test

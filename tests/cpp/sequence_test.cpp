@@ -75,6 +75,9 @@ TEST_P(Sequences, StateMustNameAnInputAndAnOutput) {
         std::ignore = served.model.sequence({{"state", "hn"}});
       },
       {"'hn'", "'stateN'"}));
+  EXPECT_TRUE(fails<InvalidInput>([&] { std::ignore = served.model.sequence({{"state", "y"}}); }, {"cannot feed"}));
+  served.model.close();
+  EXPECT_TRUE(fails<Closed>([&] { std::ignore = start(served.model); }));
 }
 
 INSTANTIATE_TEST_SUITE_P(Backends, Sequences,

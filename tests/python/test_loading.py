@@ -75,7 +75,7 @@ def test_an_unknown_option_is_told_the_known_ones():
 
 def test_a_named_card_that_is_missing_is_an_error_and_never_the_cpu():
     with pytest.raises(treadle.Error, match=r"affine\.onnx"):
-        treadle.load(files.onnx_file(AFFINE), device="cuda:99")
+        treadle.load(files.onnx_file(AFFINE), device="cuda:999")
 
 
 @pytest.mark.skipif(treadle._native.has_nvidia_card(), reason="there is an NVIDIA card")

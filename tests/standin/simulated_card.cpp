@@ -10,6 +10,7 @@
 #include "breach.hpp"
 #include "os/process.hpp"
 #include "runtime/card/card.hpp"
+#include "sabotage.hpp"
 #include "treadle/errors.hpp"
 #include "vision/codecs/codec.hpp"
 #include "vision/search.hpp"
@@ -56,6 +57,7 @@ void copy_axis(const device::StridedCopy& copy, int axis, char* to, const char* 
 class SimulatedCard::Stream {
  public:
   Stream(SimulatedCard& owner, bool is_urgent) : card(owner), urgent(is_urgent) {
+    const Spared spared;
     os::start_thread("standin-stream", [this] { serve(); }).detach();
   }
 
@@ -94,6 +96,7 @@ class SimulatedCard::Stream {
 
  private:
   void serve() {
+    const Spared spared;
     std::unique_lock lock(mutex_);
     while (true) {
       arrived_.wait(lock, [&] { return !queue_.empty() && !card.stopping_; });
@@ -127,7 +130,6 @@ struct SimulatedCard::Event {
 void SimulatedCard::install() {
   runtime::Card::set_opener([](int ordinal) {
     if (ordinal >= count) throw ModelError("there is no cuda:" + std::to_string(ordinal));
-    // An open card is never destroyed, so this ownership is in name only.
     return std::unique_ptr<Device>(&get(ordinal));
   });
 }
@@ -135,7 +137,7 @@ void SimulatedCard::install() {
 SimulatedCard& SimulatedCard::get(int ordinal) {
   static const auto cards = [] {
     std::array<SimulatedCard*, count> made{};
-    for (int i = 0; i < count; ++i) made[i] = new SimulatedCard(i);
+    for (int i = 0; i < count; ++i) made[i] = ::new SimulatedCard(i);
     return made;
   }();
   return *cards.at(ordinal);
@@ -151,10 +153,11 @@ Handle SimulatedCard::make_current() {
 }
 
 Handle SimulatedCard::allocate(Memory memory, std::size_t bytes) {
-  check_health();
+  attempt_query("allocate");
   refuse_while_capturing();
   require(bytes > 0, "an allocation is empty");
-  if (memory == Memory::card && used(memory) + bytes > capacity_) {
+  if (bytes > largest_allocation_ || (memory == Memory::card && used(memory) + bytes > capacity_) ||
+      strikes(Trouble::refusal, "allocate")) {
     throw OutOfMemory("cuda:" + std::to_string(ordinal_) + " has no room for " + std::to_string(bytes) + " more bytes",
                       bytes);
   }
@@ -173,7 +176,7 @@ Handle SimulatedCard::allocate(Memory memory, std::size_t bytes) {
 }
 
 Handle SimulatedCard::pin(void* start, std::size_t bytes) {
-  if (faulted_) return nullptr;
+  if (faulted_ || strikes(Trouble::refusal, "pin")) return nullptr;
   require(!holds(Memory::pinned, start, 1), "memory is pinned twice");
   const std::scoped_lock lock(memory_mutex_);
   allocations_[static_cast<char*>(start)] = {bytes, Memory::pinned};
@@ -185,7 +188,7 @@ Handle SimulatedCard::pin(void* start, std::size_t bytes) {
 
 Handle SimulatedCard::create_stream(int urgency) {
   const bool urgent = urgency > 0;
-  check_health();
+  attempt("create_stream");
   const std::scoped_lock lock(streams_mutex_);
   const auto spare = std::ranges::find(spare_streams_, urgent, &Stream::urgent);
   Stream* stream = spare != spare_streams_.end() ? *spare : streams_.emplace_back(new Stream(*this, urgent));
@@ -196,33 +199,37 @@ Handle SimulatedCard::create_stream(int urgency) {
           }};
 }
 
-Handle SimulatedCard::create_event() { return std::make_shared<Event>(); }
+Handle SimulatedCard::create_event() {
+  attempt("create_event");
+  return std::make_shared<Event>();
+}
 
 void SimulatedCard::record(void* event, void* stream) {
-  check_health();
+  attempt("record");
   if (is_capturing(stream)) refuse_while_capturing();
   *static_cast<Event*>(event) = {&stream_of(stream), stream_of(stream).position()};
 }
 
 bool SimulatedCard::has_reached(void* event) {
-  check_health();
+  attempt_query("has_reached");
   const auto [stream, position] = *static_cast<Event*>(event);
   return stream == nullptr || stream->has_passed(position);
 }
 
 bool SimulatedCard::is_idle(void* stream) {
-  check_health();
+  attempt("is_idle");
   return stream_of(stream).has_passed(stream_of(stream).position());
 }
 
 void SimulatedCard::drain(void* stream) {
-  check_health();
+  attempt_query("drain");
   refuse_while_capturing();
   stream_of(stream).await(stream_of(stream).position());
   check_health();
 }
 
 void SimulatedCard::order_after(void* stream, void* event) {
+  attempt("order_after");
   const Event point = *static_cast<Event*>(event);
   require(point.stream != nullptr, "a stream waits for an event that was never recorded");
   require(!is_capturing(stream), "a graph waits for work outside it");
@@ -233,7 +240,18 @@ void SimulatedCard::check_health() {
   if (faulted_) throw DeviceLost("an illegal memory access was encountered");
 }
 
+void SimulatedCard::attempt_query(const char* call) {
+  if (strikes(Trouble::fault, call)) inject_fault();
+  check_health();
+}
+
+void SimulatedCard::attempt(const char* call) {
+  attempt_query(call);
+  if (strikes(Trouble::refusal, call)) throw ModelError(call + std::string(" was refused"));
+}
+
 void SimulatedCard::transfer(void* to, const void* from, std::size_t bytes, void* stream) {
+  attempt("transfer");
   const bool is_upload = holds(Memory::card, to, bytes);
   ++(is_upload ? uploads_ : downloads_);
   submit({[=, this] {
@@ -245,6 +263,7 @@ void SimulatedCard::transfer(void* to, const void* from, std::size_t bytes, void
 }
 
 void SimulatedCard::copy(const device::StridedCopy& copy, void* stream) {
+  attempt("copy");
   submit({[copy, this] {
            for (const auto& [origin, strides] : {std::pair<const char*, const std::int64_t*>{copy.to, copy.to_strides},
                                                  {copy.from, copy.from_strides}}) {
@@ -265,6 +284,7 @@ void SimulatedCard::copy(const device::StridedCopy& copy, void* stream) {
 
 void SimulatedCard::move_rows(const device::RowMove& move, std::uint32_t segments, std::size_t /*largest*/,
                               void* stream) {
+  attempt("move_rows");
   require(segments > 0, "a kernel has an empty grid");
   submit({[=, this] { run_segments(move, segments); }}, stream);
 }
@@ -296,6 +316,7 @@ void SimulatedCard::run_segments(const device::RowMove& move, std::uint32_t segm
 // The picture kernels' arithmetic is the host's own. Warps go a pixel at a time, as the kernel's do.
 void SimulatedCard::run_kernel(const void* /*image*/, std::string_view name, device::Grid grid, const void* argument,
                                void* stream) {
+  attempt("run_kernel");
   require(std::ranges::count(grid.blocks, 0U) == 0, "a kernel has an empty grid");
   if (name == "treadle_warp") {
     return submit({[launch = *static_cast<const vision::WarpLaunch*>(argument), this] {
@@ -330,6 +351,7 @@ class SimulatedCard::Jpeg final : public device::JpegDecoder {
   [[nodiscard]] unsigned engines() const noexcept override { return card_.jpeg_engines_; }
 
   bool decode(std::span<const device::JpegJob> jobs, void* stream) override {
+    card_.attempt("decode");
     if (card_.refuses_jpegs_.exchange(false)) return false;
     const std::scoped_lock lock(card_.jpeg_mutex_);
     card_.jpeg_batches_.push_back(jobs.size());
@@ -369,7 +391,7 @@ void SimulatedCard::stall_jpeg(std::shared_ptr<Gate> gate) {
 }
 
 Handle SimulatedCard::capture(void* stream, const std::function<void()>& enqueue) {
-  check_health();
+  attempt("capture");
   require(stream != nullptr, "the legacy stream is captured");
   require(open_capture == nullptr && !stream_of(stream).capturing.exchange(true), "a capture is begun inside another");
   ++captures_;
@@ -382,6 +404,7 @@ Handle SimulatedCard::capture(void* stream, const std::function<void()>& enqueue
     });
     enqueue();
   }
+  attempt("instantiate");
   if (capture.spoiled || (captures_to_spoil_ > 0 && captures_to_spoil_-- > 0)) {
     throw ModelError("operation failed due to a previous error during capture");
   }
@@ -389,7 +412,7 @@ Handle SimulatedCard::capture(void* stream, const std::function<void()>& enqueue
 }
 
 void SimulatedCard::launch(void* graph, void* stream) {
-  check_health();
+  attempt("launch");
   require(!is_capturing(stream), "a graph is launched on a stream that is being captured");
   stream_of(stream).push(*static_cast<Graph*>(graph));
 }

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <new>
 #include <shared_mutex>
 #include <vector>
 
@@ -25,13 +26,16 @@ struct Work {
 /// Safe from any thread; lives as long as the process.
 class SimulatedCard final : public device::Device {
  public:
-  static constexpr int count = 64;
+  static constexpr int count = 256;
 
   /// Has Treadle open these in place of CUDA's.
   static void install();
   [[nodiscard]] static SimulatedCard& get(int ordinal);
   /// The one that is current on this thread, or null.
   [[nodiscard]] static SimulatedCard* current() noexcept;
+
+  /// Treadle owns what it opens in name only, and lets go of a card that it fails to open.
+  static void operator delete(SimulatedCard* /*card*/, std::destroying_delete_t /*tag*/) {}
 
   [[nodiscard]] int ordinal() const noexcept override { return ordinal_; }
   [[nodiscard]] std::string name() const override { return "simulated card"; }
@@ -55,6 +59,8 @@ class SimulatedCard final : public device::Device {
   device::Handle capture(void* stream, const std::function<void()>& enqueue) override;
   void launch(void* graph, void* stream) override;
 
+  /// Begins a call that may be failed on purpose: see sabotage.hpp. Throws ModelError or DeviceLost.
+  void attempt(const char* call);
   void submit(Work work, void* stream);
   [[nodiscard]] bool is_capturing(void* stream);
   [[nodiscard]] bool is_urgent(void* stream);
@@ -70,6 +76,8 @@ class SimulatedCard final : public device::Device {
   [[nodiscard]] bool has_faulted() const noexcept { return faulted_; }
 
   void set_capacity(std::size_t bytes) noexcept { capacity_ = bytes; }
+  /// Refuses any larger allocation, of either kind, as a nearly full card would.
+  void set_largest_allocation(std::size_t bytes) noexcept { largest_allocation_ = bytes; }
   /// With none, it has no JPEG hardware. Read once, when that is opened.
   void set_jpeg_engines(unsigned engines) noexcept { jpeg_engines_ = engines; }
   void refuse_next_jpeg_batch() noexcept { refuses_jpegs_ = true; }
@@ -92,12 +100,15 @@ class SimulatedCard final : public device::Device {
   };
 
   explicit SimulatedCard(int ordinal) : ordinal_(ordinal) {}
+  /// Begins a call that only a fault can fail.
+  void attempt_query(const char* call);
   Stream& stream_of(void* handle);
   void require_reachable(const void* start, std::size_t bytes) const;
   void run_segments(const device::RowMove& move, std::uint32_t segments) const;
 
   int ordinal_;
   std::atomic<std::size_t> capacity_{std::size_t{1} << 32};
+  std::atomic<std::size_t> largest_allocation_{SIZE_MAX};
   std::atomic<int> captures_{0};
   std::atomic<int> captures_to_spoil_{0};
   std::atomic<int> uploads_{0};

@@ -11,6 +11,7 @@
 #include "core/layout.hpp"
 #include "core/numeric.hpp"
 #include "os/process.hpp"
+#include "sabotage.hpp"
 #include "treadle/errors.hpp"
 
 namespace treadle::standin {
@@ -73,7 +74,7 @@ struct Run {
       if (!outputs[i].empty()) std::memcpy(outputs[i].data(), last_answer[i].data(), last_answer[i].bytes());
     }
     ++loaded->probe.runs;
-    loaded->probe.cards |= std::uint64_t{1} << loaded->card.ordinal();
+    loaded->probe.cards |= std::uint64_t{1} << loaded->card.ordinal() % 64;
   }
 };
 
@@ -130,6 +131,7 @@ class StrictContext final : public backend::trt::Context {
 
   void set_profile(int profile, void* stream) override {
     const Handle call = enter();
+    attempt_tensorrt("set_profile");
     require(stream != nullptr, "a profile is chosen on the default stream");
     require(life_->version == 0, "a context that was given shapes switches its profile");
     require(profile >= 0 && profile < std::ssize(toy_.profiles), "there is no such profile");
@@ -138,12 +140,14 @@ class StrictContext final : public backend::trt::Context {
 
   void set_input_shape(const std::string& name, const Shape& shape) override {
     const Handle call = enter();
+    attempt_tensorrt("set_input_shape");
     require(within(shape, loaded_->range(name, profile_)), "a shape is outside the profile");
     if (std::exchange(shapes_.at(name), shape) != shape) reshaped();
   }
 
   void set_tensor_address(const std::string& name, void* address) override {
     const Handle call = enter();
+    attempt_tensorrt("set_tensor_address");
     require(address != nullptr, "a tensor's address is null");
     require(name == toy_.shape_tensor || reinterpret_cast<std::uintptr_t>(address) % 256 == 0,
             "a tensor's address is misaligned");
@@ -153,11 +157,13 @@ class StrictContext final : public backend::trt::Context {
 
   void infer_shapes() override {
     const Handle call = enter();
+    attempt_tensorrt("infer_shapes");
     inferred();
   }
 
   Shape tensor_shape(const std::string& name) override {
     const Handle call = enter();
+    attempt_tensorrt("tensor_shape");
     const auto output = std::ranges::find(toy_.outputs, name, &TensorSpec::name);
     require(output != toy_.outputs.end(), "there is no such output");
     return toy_.most_found_bytes != 0 ? output->shape : inferred()[output - toy_.outputs.begin()].shape();
@@ -165,6 +171,7 @@ class StrictContext final : public backend::trt::Context {
 
   std::size_t max_output_size(const std::string& /*name*/) override {
     const Handle call = enter();
+    attempt_tensorrt("max_output_size");
     return toy_.most_found_bytes;
   }
 
@@ -176,18 +183,21 @@ class StrictContext final : public backend::trt::Context {
 
   Shape reported_shape(const std::string& /*name*/) override {
     const Handle call = enter();
+    attempt_tensorrt("reported_shape");
     require(found_shape_.has_value(), "a reported shape is read before any run");
     return *found_shape_;
   }
 
   std::size_t update_device_memory_size() override {
     const Handle call = enter();
+    if (strikes(Trouble::refusal, "update_device_memory_size")) return 0;
     inferred();
     return loaded_->arena_bytes(shapes_.at(toy_.inputs.front().name));
   }
 
   void set_device_memory(void* address, std::size_t bytes) override {
     const Handle call = enter();
+    attempt_tensorrt("set_device_memory");
     require(reinterpret_cast<std::uintptr_t>(address) % 512 == 0, "an arena is misaligned");
     arena_ = {static_cast<char*>(address), bytes};
   }
@@ -196,6 +206,7 @@ class StrictContext final : public backend::trt::Context {
 
   void enqueue(void* stream) override {
     const Handle call = enter();
+    attempt_tensorrt("enqueue");
     SimulatedCard& card = loaded_->card;
     require(stream != nullptr, "a run is put on the default stream");
     aux_streams_.erase(stream);
@@ -223,6 +234,7 @@ class StrictContext final : public backend::trt::Context {
                   }},
                   stream);
       has_run_ = true;
+      attempt_tensorrt("the last kernel of enqueue");
       if (!toy_.synchronises) return;
       card.drain(stream);
     } catch (const Error& error) {
@@ -333,6 +345,10 @@ class StrictContext final : public backend::trt::Context {
 };
 
 }  // namespace
+
+void attempt_tensorrt(const char* call) {
+  if (strikes(Trouble::refusal, call)) backend::trt::throw_refusal(call, "it was refused");
+}
 
 void LoadedToy::require_current() const {
   require(SimulatedCard::current() == &card, "the engine's card is not current");

@@ -22,6 +22,9 @@ struct LoadedToy {
   [[nodiscard]] const ShapeRange& range(const std::string& input, int profile) const;
 };
 
+/// Begins a call that may be failed on purpose: see sabotage.hpp.
+void attempt_tensorrt(const char* call);
+
 [[nodiscard]] std::unique_ptr<backend::trt::Context> make_strict_context(std::shared_ptr<LoadedToy> loaded);
 
 }  // namespace treadle::standin

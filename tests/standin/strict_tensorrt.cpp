@@ -49,6 +49,7 @@ class StrictEngine final : public trt::Engine {
   }
 
   std::vector<trt::TensorInfo> tensors() override {
+    attempt_tensorrt("tensors");
     std::vector<trt::TensorInfo> tensors;
     for (const auto* specs : {&toy_.inputs, &toy_.outputs}) {
       for (const TensorSpec& spec : *specs) {
@@ -67,6 +68,7 @@ class StrictEngine final : public trt::Engine {
 
   ShapeRange profile_shape(const std::string& name, int profile) override {
     require(name != toy_.shape_tensor, "a shape tensor's values are asked for as a shape");
+    attempt_tensorrt("profile_shape");
     return loaded_->range(name, profile);
   }
 
@@ -83,6 +85,7 @@ class StrictEngine final : public trt::Engine {
 
   std::unique_ptr<trt::Context> create_context(bool /*specialised*/) override {
     loaded_->require_current();
+    attempt_tensorrt("create_context");
     return make_strict_context(loaded_);
   }
 
@@ -129,6 +132,7 @@ void StrictTensorRT::load_plugin_library(const std::filesystem::path& /*path*/) 
 
 std::unique_ptr<trt::Engine> StrictTensorRT::deserialize(std::string_view plan, bool allow_host_code) {
   SimulatedCard& card = require_current_card();
+  attempt_tensorrt("deserialize");
   const auto refuse = [](std::string_view why) { trt::throw_refusal("deserialising", why); };
   if (!plan.starts_with("ftrt")) refuse("Magic tag does not match");
   if (plan.size() <= header_bytes || plan.back() != plan_end) refuse("Size specified in header does not match");
@@ -146,6 +150,7 @@ std::string StrictTensorRT::build(const std::filesystem::path& onnx, const std::
                                   bool /*half*/) {
   std::ignore = require_current_card();
   ++builds;
+  attempt_tensorrt("build");
   constexpr std::string_view opening = "<toy ";
   const std::string bytes = os::read_file(onnx);
   const std::size_t start = bytes.find(opening);

@@ -64,6 +64,16 @@ Made mixing(Given in) {
   })};
 }
 
+// Adds each row of the batch times zero, so only a NaN or an infinity reaches its neighbours.
+Made masked(Given in) {
+  const std::int64_t width = in[0].shape[1];
+  return {tabulate(in[0].shape, [&](auto i) {
+    float sum = floats(in[0])[i];
+    for (std::int64_t row = 0; row < in[0].shape[0]; ++row) sum += 0 * floats(in[0])[row * width + i % width];
+    return sum;
+  })};
+}
+
 // Transposes and flattens, so the batch is folded into another axis.
 Made folded(Given in) {
   const std::int64_t rows = in[0].shape[0];
@@ -139,6 +149,7 @@ void define(Toy& toy, const std::string& kind) {
   if (kind == "centre") is(centre, {series}, {y_series});
   if (kind == "shorten") is(shorten, {series}, {y_series});
   if (kind == "mixing") is(mixing, {x}, {y});
+  if (kind == "masked") is(masked, {x}, {y});
   if (kind == "folded") is(folded, {x}, {{"y", f32, {t}}});
   if (kind == "scaled") is(scaled, {x, {"scale", f32, {1}}}, {y});
   if (kind == "nine") {

@@ -113,8 +113,14 @@ std::shared_ptr<Transfer> Card::send(device::Memory memory, const device::Handle
 }
 
 std::shared_ptr<Transfer> Card::mark(void* stream, std::vector<std::shared_ptr<void>> memory) {
-  device::Handle event = device_->create_event();
-  device_->record(event.get(), stream);
+  device::Handle event;
+  try {
+    event = device_->create_event();
+    device_->record(event.get(), stream);
+  } catch (const Error&) {
+    device_->drain(stream);  // With no event, only waiting shows that the memory may be reused.
+    throw;
+  }
   return {new Transfer{std::move(event), std::move(memory), stream}, [this](Transfer* transfer) { retire(transfer); }};
 }
 
@@ -126,9 +132,14 @@ Tensor Card::concatenate(std::span<const TensorView> parts, int axis, Place plac
     whole.data = memory.get();
     const device::Handle stream = device_->create_stream(0);
     std::int64_t start = 0;
-    for (const TensorView& part : parts) {
-      device_->copy_tensor(axis == no_axis ? whole : slice(whole, axis, start, part.shape[axis]), part, stream.get());
-      if (axis != no_axis) start += part.shape[axis];
+    try {
+      for (const TensorView& part : parts) {
+        device_->copy_tensor(axis == no_axis ? whole : slice(whole, axis, start, part.shape[axis]), part, stream.get());
+        if (axis != no_axis) start += part.shape[axis];
+      }
+    } catch (const Error&) {
+      device_->drain(stream.get());  // The earlier copies still use the memory.
+      throw;
     }
     device_->drain(stream.get());
     return Tensor(std::move(whole), std::move(memory));

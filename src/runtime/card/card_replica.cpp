@@ -31,7 +31,12 @@ class CardReplica final : public Replica, Dispatcher::Client {
         plain_(lanes_given_ ? options.lanes : plain_lanes, [this] { return make_lane(); }),
         graph_lanes_(card, lanes_given_ ? options.lanes : most_graph_lanes),
         watched_(card.watch(name, [this] { return load(); })) {
-    card.dispatcher().add(*this);
+    try {
+      card.dispatcher().add(*this);
+    } catch (const Error&) {
+      CardReplica::release();  // With the card current.
+      throw;
+    }
   }
 
   CardReplica(const CardReplica&) = delete;
@@ -45,6 +50,7 @@ class CardReplica final : public Replica, Dispatcher::Client {
 
   void accept(std::unique_ptr<Request>& request, const Order& order) override {
     card_.throw_if_lost();
+    request->reruns_on = this;
     card_.explaining_faults([&] {
       const Traffic traffic = traffic_for(*request);
       stage_inputs(card_, facts_.signature, order, traffic, *request);
@@ -159,7 +165,7 @@ class CardReplica final : public Replica, Dispatcher::Client {
     return load() > 4 ? Traffic::heavy : Traffic::light;
   }
 
-  void enqueue(std::unique_ptr<Request> request) {
+  void enqueue(std::unique_ptr<Request> request) override {
     if (const std::exception_ptr fault = card_.fault()) return finish(std::move(request), fault);
     if (request->prepared != nullptr && graph_lanes_.add(request)) return;
     request->costs = nullptr;

@@ -108,7 +108,9 @@ void stage_card_inputs(Card& card, const Order& order, Request& request) {
       if (needs_copy(i)) copy(i);
     }
   } catch (const std::exception&) {
-    std::ignore = card.mark(place.stream, std::move(in_use));
+    for (std::size_t i = 0; i < order.inputs.size(); ++i) {
+      if (needs_copy(i)) std::ignore = card.mark(order.inputs[i].place.stream, in_use);
+    }
     throw;
   }
   request.transfers.push_back(card.mark(place.stream, std::move(in_use)));
