@@ -173,16 +173,16 @@ TEST_P(Failures, OfTheWholeCardAtEachCall) {
   const Plan plan(GetParam().toy);
   const auto scenario = [&] {
     SimulatedCard& card = fresh_card();
-    const Model model = [&] {
-      const Spared spared;
-      LoadOptions options = on(card, GetParam().options);
-      options.lanes = 1;
-      return plan.load(options);
-    }();
+    LoadOptions options = on(card, GetParam().options);
+    options.lanes = 1;
+    standin::end_round();
+    const Model model = plan.load(options);
+    standin::begin_round();
     Callers callers(model, plan.toy, card);
     GetParam().play(callers, plan.probe.runs_gate);
     standin::end_round();
     EXPECT_EQ(model.healthy(), !card.has_faulted());
+    model.close();
   };
   fail_each(Trouble::fault, scenario, [&] { expect_nothing_left(plan); });
 }

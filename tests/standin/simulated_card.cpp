@@ -456,6 +456,8 @@ void SimulatedCard::inject_fault() {
 }
 
 SimulatedCard::Stream& SimulatedCard::stream_of(void* handle) {
+  // CU_STREAM_LEGACY, and CU_STREAM_PER_THREAD, which Treadle takes for that.
+  if (reinterpret_cast<std::uintptr_t>(handle) <= 2) handle = nullptr;
   if (handle == nullptr) std::call_once(legacy_made_, [&] { legacy_stream_ = create_stream(0); });
   auto& stream = *static_cast<Stream*>(handle != nullptr ? handle : legacy_stream_.get());
   require(&stream.card == this, "a stream belongs to another card");
