@@ -115,7 +115,9 @@ class Conversion {
     // A slip in the options must not wait for a build, which may take minutes.
     fit_options(signature, options_);
     const auto ranges = plan_ranges(signature, options_);
-    std::ignore = guess_patterns(Signature::of(signature.inputs, signature.outputs, ranges), options_);
+    Signature narrowed = signature;
+    narrowed.profiles = Signature::of(signature.inputs, signature.outputs, ranges).profiles;
+    std::ignore = guess_patterns(narrowed, options_);
     nlohmann::json header{{"metadata", reference_->facts().metadata}, {"order", nlohmann::json::array()}};
     for (const auto* specs : {&signature.inputs, &signature.outputs}) {
       for (const TensorSpec& spec : *specs) header["order"].push_back(spec.name);
