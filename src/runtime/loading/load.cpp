@@ -43,9 +43,9 @@ Model load_plan(const std::string& name, const ModelFile& plan, const Placement&
   return runtime::open_on_cards(name, placement.cards, loader, options);
 }
 
-Model load_onnx(const std::string& name, const ModelFile& onnx, const Placement& placement,
-                const LoadOptions& options) {
+Model load_onnx(const std::string& name, ModelFile onnx, const Placement& placement, const LoadOptions& options) {
   const auto on_cpu = [&](const std::string& note) {
+    std::string().swap(onnx.bytes);  // ONNX Runtime reads the file for itself.
     // Lanes that were asked for share the cores out. Runs that each spread over all of them hold each other up.
     const int threads = options.lanes > 1 ? std::max(1, os::cores() / options.lanes) : 0;
     return runtime::open_on_host(name, backend::ort::open_session(onnx.path, threads), options, note);
@@ -78,9 +78,10 @@ Model load_onnx(const std::string& name, const ModelFile& onnx, const Placement&
 Model runtime::load_here(const std::filesystem::path& path, const LoadOptions& options) {
   return runtime::guarded_load(path.string(), [&] {
     const Placement placement(options);
-    const ModelFile file = read_model(path);
+    ModelFile file = read_model(path);
     std::ranges::for_each(options.plugins, SourceWatch::tell);
-    return (file.format == ModelFile::Format::plan ? load_plan : load_onnx)(path.filename(), file, placement, options);
+    if (file.format == ModelFile::Format::plan) return load_plan(path.filename(), file, placement, options);
+    return load_onnx(path.filename(), std::move(file), placement, options);
   });
 }
 
