@@ -16,8 +16,8 @@ int card_named(std::string_view device) {
   constexpr std::string_view prefix = "cuda:";
   const std::string_view digits = device.substr(device.starts_with(prefix) ? prefix.size() : 0);
   int ordinal = -1;
-  const char* const end = digits.data() + digits.size();
-  if (std::from_chars(digits.data(), end, ordinal).ptr == end && ordinal >= 0) return ordinal;
+  const char* const stop = std::from_chars(digits.data(), digits.data() + digits.size(), ordinal).ptr;
+  if (stop == digits.data() + digits.size() && ordinal >= 0) return ordinal;
   throw InvalidInput(fmt::format(
       "the device '{}' is not one of 'auto', 'cpu', 'cuda' or 'cuda:N'; several must all be cards", device));
 }
