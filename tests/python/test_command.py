@@ -91,9 +91,10 @@ def test_a_missing_model_is_the_callers_fault_and_a_broken_one_is_not(tmp_path):
 
 
 @pytest.mark.parametrize("flags", [["--shapes=z:1x16"], ["--minShapes=z:1x16", "--maxShapes=z:2x16"]])
-@pytest.mark.parametrize("name", ["inspect", "bench"])
+@pytest.mark.parametrize("name", ["inspect", "bench", "detect"])
 def test_a_shape_for_no_input_is_refused(name, flags, model):
-    assert "there is no input 'z'" in complaint(name, model, "-d", "cpu", *flags)
+    pictures = ["a.jpg"] if name == "detect" else []
+    assert "there is no input 'z'" in complaint(name, model, *pictures, "-d", "cpu", *flags)
 
 
 @pytest.mark.parametrize(
@@ -111,8 +112,10 @@ def test_no_output_replaces_a_file_that_is_read(name, flag, ending, read_as, mod
 def test_no_output_replaces_a_models_external_weights(tmp_path):
     proto = onnx.load_from_string(nets.AFFINE.onnx())
     proto.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([2]), "w"))
-    onnx.save(proto, tmp_path / "net.onnx", save_as_external_data=True, location="weights", size_threshold=0)
-    assert "one of the files to read" in complaint("build", tmp_path / "net.onnx", "-o", tmp_path / "weights")
+    net, weights = tmp_path / "net.onnx", tmp_path / "weights.npy"
+    onnx.save(proto, net, save_as_external_data=True, location=weights.name, size_threshold=0)
+    for arguments in ["build", net], ["run", net, "-d", "cpu"], ["run", net, "-d", "cpu", "--isolated"]:
+        assert "one of the files to read" in complaint(*arguments, "-o", weights)
 
 
 def test_inspect_shows_tensors_metadata_and_decisions(tmp_path):
