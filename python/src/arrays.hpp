@@ -4,7 +4,6 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
-#include <forward_list>
 #include <vector>
 
 #include "treadle/io.hpp"
@@ -39,13 +38,14 @@ class Borrowed {
   [[nodiscard]] const nb::object& maker() const noexcept { return maker_; }
 
  private:
-  [[nodiscard]] bool view_buffer(nb::handle array, TensorView& view);
+  [[nodiscard]] bool view_numpy(nb::handle array, TensorView& view);
 
-  std::forward_list<Py_buffer> buffers_;
   std::vector<nb::ndarray<nb::ro>> capsules_;
   std::vector<nb::object> kept_;
   nb::object maker_ = nb::none();
   bool maker_is_for_card_ = false;
+  /// Where our reads of a tensor must have ended before it is let go.
+  Place reclaimed_;
 };
 
 /// An array that shares the tensor's memory and keeps it alive. With no `maker`, a tensor on a card is copied back.

@@ -12,6 +12,7 @@
 
 #include "arrays.hpp"
 #include "bindings.hpp"
+#include "os/bell.hpp"
 #include "runtime/lifetime.hpp"
 #include "runtime/pipeline.hpp"
 #include "treadle/errors.hpp"
@@ -31,32 +32,61 @@ CallOptions call_options(int priority, std::optional<double> timeout, bool wait)
   return options;
 }
 
-/// The requests that have ended, for the Python thread that settles their futures. Safe from any thread.
-class Ended {
+/// The requests that have ended, for one reader: an event loop, or the thread that settles futures. Safe from any
+/// thread.
+class Inbox {
  public:
   void add(std::uintptr_t token) {
-    const std::scoped_lock lock(mutex_);
+    std::unique_lock lock(mutex_);
     tokens_.push_back(token);
-    any_.set();
+    const bool is_first = tokens_.size() == 1;
+    lock.unlock();
+    if (is_first) bell_.ring();
   }
 
-  std::vector<std::uintptr_t> wait() {
-    any_.wait();
+  /// Waits, unless the descriptor is readable.
+  std::vector<std::uintptr_t> take() {
+    bell_.wait();
     const std::scoped_lock lock(mutex_);
-    any_.clear();
     return std::exchange(tokens_, {});
   }
 
+  [[nodiscard]] int descriptor() const noexcept { return bell_.descriptor(); }
+
  private:
   os::BriefMutex mutex_;
-  os::Flag any_;
+  os::Bell bell_;
   std::vector<std::uintptr_t> tokens_;
+};
+
+/// Python's hold on an inbox, which a request that is still on its way keeps too. Safe from any thread.
+struct HeldInbox {
+  std::shared_ptr<Inbox> inbox = std::make_shared<Inbox>();
 };
 
 /// Needs the GIL.
 struct Pending {
   nb::object maker;
   Future future;
+
+  /// Whether it ended within `timeout`.
+  [[nodiscard]] bool wait(std::optional<double> timeout) const {
+    if (future.wait_for({})) return true;
+    const Time until = timeout ? Clock::now() + from_seconds(*timeout > 0 ? std::min(*timeout, 4e9) : 0) : never;
+    const auto check = signal_check();
+    const WithoutGil released;
+    for (Duration left; (left = until - Clock::now()) > Duration::zero();) {
+      if (future.wait_for(check != nullptr ? std::min(left, runtime::interrupt_interval) : left)) return true;
+      if (check != nullptr) check();
+    }
+    return future.ready();
+  }
+
+  /// Of a request that has ended. Leaves the results there, as another thread may be taking them too.
+  [[nodiscard]] nb::list take() const {
+    const Outputs& outputs = future.completion()->outputs();
+    return to_arrays({outputs.begin(), outputs.end()}, maker);
+  }
 };
 
 std::vector<std::tuple<std::string, std::string_view, Shape>> describe(const std::vector<TensorSpec>& specs) {
@@ -155,16 +185,18 @@ void bind_calls(nb::module_& module) {
   const nb::call_guard<WithoutGil> waits;
   nb::class_<Pending>(module, "Pending")
       .def("cancel", [](const Pending& self) { return self.future.cancel(); })
-      .def("check_process", [](const Pending& self) { std::ignore = self.future.wait_for({}); })
-      .def("take",
-           [](const Pending& self) {
-             return to_arrays(std::move(self.future.completion()->outputs()).release(), self.maker);
-           })
-      .def("report_end_as", [](const Pending& self, std::uintptr_t token) {
-        self.future.completion()->on_end([token] { os::per_process<Ended>().add(token); });
+      .def("has_ended", [](const Pending& self) { return self.future.ready(); })
+      .def("wait", &Pending::wait, "timeout"_a.none())
+      .def("take", &Pending::take)
+      .def("report_end", [](const Pending& self, const HeldInbox& to, std::uintptr_t token) {
+        if (self.future.wait_for({})) return to.inbox->add(token);  // Throws in a forked child, where it never ends.
+        self.future.completion()->on_end([inbox = to.inbox, token] { inbox->add(token); });
       });
-  module.def(
-      "wait_for_ended", [] { return os::per_process<Ended>().wait(); }, waits);
+  nb::class_<HeldInbox>(module, "Inbox")
+      .def(nb::init())
+      .def("fileno", [](const HeldInbox& self) { return self.inbox->descriptor(); })
+      .def(
+          "take", [](const HeldInbox& self) { return self.inbox->take(); }, waits);
 
   nb::class_<Mapping>(module, "Mapping")
       .def("push", &Mapping::push)

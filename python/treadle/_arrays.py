@@ -12,6 +12,7 @@ from treadle._errors import InvalidInput
 # NumPy has these only through ml_dtypes, so they cross to C++ as unsigned integers.
 EXOTIC = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 LEGACY_STREAM = 1
+HOST_DEVICES = (1, 3)  # DLPack's numbers for ordinary and pinned memory.
 
 Maker = Callable[[Any, str | None], Any]
 """Makes one framework's array from a DLPack object and, if that stands in for an exotic type, the type's name."""
@@ -23,6 +24,8 @@ class Adopted(NamedTuple):
     real_type: str | None = None
     stream: int = 0
     maker: Maker | None = None
+    is_reclaimed: bool = False
+    """Whether its producer may reuse the memory, on a stream that we do not know, as soon as we let go of it."""
 
 
 def adopt(value: Any, name: str = "", dtype: str | None = None) -> Adopted:
@@ -57,12 +60,13 @@ def adopt_numpy(array: np.ndarray) -> Adopted:
 
 
 def adopt_dlpack(value: Any) -> Adopted:
-    host = 1
-    if value.__dlpack_device__()[0] == host:
+    if value.__dlpack_device__()[0] in HOST_DEVICES:
         return Adopted(value.__dlpack__())
     namespace = value.__array_namespace__() if hasattr(value, "__array_namespace__") else None
     return Adopted(
-        value.__dlpack__(stream=LEGACY_STREAM), maker=lambda out, _: namespace.from_dlpack(out) if namespace else out
+        value.__dlpack__(stream=LEGACY_STREAM),
+        maker=lambda out, _: namespace.from_dlpack(out) if namespace else out,
+        is_reclaimed=True,
     )
 
 
@@ -93,9 +97,10 @@ def retype(array: np.ndarray, real_type: str) -> np.ndarray:
     return array.view(numpy_type(real_type))
 
 
-def make_torch(exported: Any, real_type: str | None) -> Any:
+def make_torch(capsule: Any, real_type: str | None) -> Any:
+    """Unlike other makers, it is given a bare capsule."""
     torch = sys.modules["torch"]
-    tensor = torch.utils.dlpack.from_dlpack(exported.__dlpack__())
+    tensor = torch.utils.dlpack.from_dlpack(capsule)
     return tensor.view(getattr(torch, real_type)) if real_type else tensor
 
 

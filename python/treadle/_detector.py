@@ -77,8 +77,8 @@ class DetectionFuture(Future):
         self._classes = classes
         super().__init__(pending, {})
 
-    def set_result(self, result: Any) -> None:
-        super().set_result(Detections(result, self._classes))  # type: ignore[arg-type]
+    def _result_from(self, arrays: list[Any]) -> Any:
+        return Detections(arrays, self._classes)
 
     if TYPE_CHECKING:
 

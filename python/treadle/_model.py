@@ -24,23 +24,31 @@ class _Callable:
         self.outputs = _specs(native.outputs())
         self._positions = {spec.name: position for position, spec in enumerate(self.outputs)}
 
-    def __call__(self, *inputs: Any, priority: int = 0, timeout: float | None = None, wait: bool = True) -> Outputs:
-        """Runs one request, given as arrays in order or as one mapping from names, and waits for it.
+    def __call__(
+        self, /, *inputs: Any, priority: int = 0, timeout: float | None = None, wait: bool = True, **named: Any
+    ) -> Outputs:
+        """Runs one request, given as arrays in order, as keywords or as one mapping from names, and waits for it.
 
         A higher `priority` runs sooner. Past `timeout` seconds the call raises `DeadlineExceeded`. With a full queue
         it waits for room, or raises `Overloaded` if `wait` is false.
         """
+        if named:
+            inputs = _as_mapping(inputs, named)
         try:
             return Outputs(self._positions, self._target.call(inputs, priority, timeout, wait))
         except TypeError:
             _check_call_options(priority, timeout, wait)
             raise
 
-    def submit(self, *inputs: Any, priority: int = 0, timeout: float | None = None, wait: bool = True) -> Future:
+    def submit(
+        self, /, *inputs: Any, priority: int = 0, timeout: float | None = None, wait: bool = True, **named: Any
+    ) -> Future:
         """Queues one request, whose arrays are then free to reuse.
 
         Bad input, a full queue and a closed model raise here; later errors go to the future.
         """
+        if named:
+            inputs = _as_mapping(inputs, named)
         try:
             return Future(self._target.submit(inputs, priority, timeout, wait), self._positions)
         except TypeError:
@@ -58,6 +66,12 @@ class _Callable:
 
     def __reduce__(self) -> str:
         raise TypeError("a loaded model cannot be pickled or copied: threads share it, and each process loads its own")
+
+
+def _as_mapping(inputs: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+    if inputs:
+        raise TypeError(f"{next(iter(named))!r} is no option of a call, and inputs go all in order or all by name")
+    return (named,)
 
 
 def _check_call_options(priority: object, timeout: object, wait: object) -> None:
@@ -89,6 +103,10 @@ class Sequence(_Callable):
     def close(self) -> None:
         """Refuses further steps, and frees the state once those given have run. Optional."""
         self._target = _Ended()  # type: ignore[assignment]
+
+    def __repr__(self) -> str:
+        takes, gives = (", ".join(repr(spec.name) for spec in specs) for specs in (self.inputs, self.outputs))
+        return f"Sequence({takes} -> {gives}{', closed' if isinstance(self._target, _Ended) else ''})"
 
 
 class _Ended:
@@ -130,7 +148,7 @@ class Model(_Callable):
 
     def sequence(self, state: Mapping[str, str]) -> Sequence:
         """Starts a sequence. `state` maps each state input to the output that feeds it; the state starts as zeros."""
-        if not isinstance(state, Mapping):
+        if not isinstance(state, Mapping) or not all(isinstance(name, str) for pair in state.items() for name in pair):
             raise InvalidInput(f"state is {state!r}, and must map each state input to the output that feeds it")
         return Sequence(self._target.sequence(dict(state)))
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import concurrent.futures
+import gc
+import os
 import queue
 import threading
 
@@ -146,3 +148,62 @@ def test_a_future_that_the_user_settles_does_not_stop_the_others(gated):
     gate.block().set_exception(RuntimeError("given up"))
     gate.open()
     assert gate.model.submit(row(2)).result(PATIENCE)[0] == [4]
+
+
+def test_every_way_of_waiting_gives_the_same_result_in_any_order(gated):
+    model = gated().model
+
+    async def awaited(future):
+        return await future
+
+    ways = [
+        lambda future: future.result(PATIENCE),
+        lambda future: asyncio.run(awaited(future)),
+        lambda future: next(concurrent.futures.as_completed([future], PATIENCE)).result(0),
+        lambda future: future.exception(PATIENCE) or future.result(0),
+    ]
+    for value in range(40):
+        future = model.submit(row(value))
+        first, *others = at_once(4, lambda thread, future=future, value=value: ways[(thread + value) % 4](future))
+        assert first["y"] == 2 * value
+        assert all(other is first for other in others)
+        assert concurrent.futures.wait([future], 0).done == {future}
+
+
+def test_a_result_that_is_late_can_be_waited_for_again(gated):
+    gate = gated()
+    future = gate.block()
+    for timeout in (0, -1, 0.01):
+        with pytest.raises(concurrent.futures.TimeoutError):
+            future.result(timeout)
+    assert not future.done()
+    gate.open()
+    assert future.result()["y"] == 0
+    assert (future.done(), future.cancelled(), future.exception()) == (True, False, None)
+
+
+def test_an_event_loop_may_close_before_its_request_ends_and_leaves_no_descriptor(gated):
+    gate = gated()
+    running = gate.block()
+
+    async def impatient():
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(running, 0.001)
+
+    async def patient():
+        return await gate.model.submit(row(1))
+
+    asyncio.run(impatient())
+    gate.open()
+    assert running.result(PATIENCE)["y"] == 0
+    before = len(os.listdir("/proc/self/fd"))
+    assert [asyncio.run(patient())["y"] for _ in range(50)] == [2] * 50
+    gc.collect()
+    assert len(os.listdir("/proc/self/fd")) < before + 10
+
+
+def test_inputs_may_be_keywords_but_not_beside_others(gated):
+    model = gated().model
+    assert model(x=row(1))["y"] == model.submit(x=row(1), priority=1).result()["y"] == 2
+    with pytest.raises(TypeError, match="'timout' is no option"):
+        model(row(1), timout=1)
