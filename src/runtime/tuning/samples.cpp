@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <random>
 
 #include "core/layout.hpp"
@@ -48,17 +49,31 @@ Tensor vary(const TensorView& pattern, std::size_t input, Invention invention) {
   const bool floating = is_floating(pattern.dtype);
   if (has_values && !floating && !invention.vary_integers) return Tensor::copy_of(pattern);
   if (!floating && !invention.vary_integers) invention.style = Style::mild;
-  std::vector<double> values = has_values ? to_doubles(Tensor::copy_of(pattern)) : std::vector<double>(pattern.size());
+  const Tensor given = has_values && !is_packed(pattern) ? Tensor::copy_of(pattern) : Tensor(pattern, nullptr);
+  Tensor varied(pattern.dtype, pattern.shape);
+  // A large tensor goes in pieces that stay in the cache, and that all use the same draws. A prime, so that no two rows
+  // or planes get the same.
+  constexpr std::int64_t piece = 65521;
   std::mt19937 random(std::size_t{invention.variant} * 1000 + input);
-  for (double& value : values) {
-    value = (floating ? vary_float : vary_integer)(value, static_cast<double>(random()) * 0x1p-32, pattern.dtype,
-                                                   invention);
+  std::vector<double> draws(std::min(piece, pattern.size()));
+  std::ranges::generate(draws, [&] { return static_cast<double>(random()) * 0x1p-32; });
+  for (std::int64_t start = 0; start < pattern.size(); start += piece) {
+    const std::size_t offset = start * size_of(pattern.dtype);
+    const std::int64_t count = std::min(piece, pattern.size() - start);
+    std::vector<double> values =
+        has_values ? to_doubles({static_cast<std::byte*>(given.data()) + offset, pattern.dtype, {count}})
+                   : std::vector<double>(count);
+    for (auto draw = draws.begin(); double& value : values) {
+      value = floating ? vary_float(value, *draw++, pattern.dtype, invention)
+                       : vary_integer(value, *draw++, pattern.dtype, invention);
+    }
+    // Rows of a single integer must differ too, and a mask should not be all zeros.
+    if (!floating && start == 0 && (invention.style == Style::mild || invention.style == Style::negative))
+      values.front() = pattern.size() == 1 ? invention.variant % 2 : 1;
+    const Tensor done = from_doubles(values, pattern.dtype, {count});
+    std::memcpy(static_cast<std::byte*>(varied.data()) + offset, done.data(), done.bytes());
   }
-  // Rows of a single integer must differ too, and a mask should not be all zeros.
-  if (!floating && !values.empty() && (invention.style == Style::mild || invention.style == Style::negative)) {
-    values.front() = values.size() == 1 ? invention.variant % 2 : 1;
-  }
-  return from_doubles(values, pattern.dtype, pattern.shape);
+  return varied;
 }
 
 Tensor preferred_values(const Signature& signature, const Pattern& pattern, std::size_t input) {
