@@ -103,6 +103,28 @@ TEST(PlanBatching, LargeTensorsGoByCopyEngineUnderLoad) {
   EXPECT_GT(card.downloads(), 0);
 }
 
+TEST(PlanBatching, TheBackOfALongQueueGoesByCopyEngineInItsTurn) {
+  SimulatedCard& card = fresh_card();
+  const Plan plan("affine max=2 width=16384");
+  const Model model = plan.load(on(card, {.memory_limit = 20 << 20}));
+  const int uploads = card.uploads();
+  constexpr int count = 240;
+  std::vector<Future> futures;
+  Shut runs(plan.probe.runs_gate);
+  for (int i = 0; i < count; ++i) futures.push_back(model.submit(ramp({1, 16384}, i)));
+  EXPECT_LT(card.uploads() - uploads, 170);
+  EXPECT_TRUE(futures[count - 2].cancel());
+  const Future urgent = model.submit(ramp({1, 16384}, count), {.priority = 1});
+  runs.open();
+  EXPECT_TRUE(answers(urgent.get(), plan.toy, {ramp({1, 16384}, count)}));
+  for (int i = 0; i < count; ++i) {
+    if (i != count - 2) {
+      EXPECT_TRUE(answers(futures[i].get(), plan.toy, {ramp({1, 16384}, i)}));
+    }
+  }
+  EXPECT_GT(card.uploads() - uploads, count - 10);
+}
+
 TEST(PlanBatching, BatchingCanBeTurnedOff) {
   const Plan plan("affine");
   const Model model = plan.load({.batch = false});

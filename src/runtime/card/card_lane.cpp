@@ -208,7 +208,7 @@ void CardLane::run_plainly(backend::Context& context, Stage& stage, Requests req
     if (stage.batching != nullptr) stage.batching->check_outputs(stage.outputs, stage.size);
     const auto axes = stage.batching != nullptr ? stage.batching->output_axes : std::span<const int>();
     for (const auto& job : requests)
-      stage_results(model_.card, with_rows(stage.outputs, axes, job->rows), Traffic::none, as_request(job));
+      stage_results(model_.card, with_rows(stage.outputs, axes, job->rows), as_request(job));
     fill_scatter(stage, requests);
     scatter(stage);
   } catch (const std::exception&) {

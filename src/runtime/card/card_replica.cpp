@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "core/layout.hpp"
+#include "runtime/card/backlog.hpp"
 #include "runtime/card/graph_capture.hpp"
 #include "runtime/card/staging.hpp"
 #include "runtime/tuning/samples.hpp"
@@ -53,21 +54,21 @@ class CardReplica final : public Replica, Dispatcher::Client {
     request->reruns_on = this;
     card_.explaining_faults([&] {
       const Traffic traffic = traffic_for(*request);
-      stage_inputs(card_, facts_.signature, order, traffic, *request);
+      PinnedInputs inputs = stage_inputs(card_, order, traffic, *request);
       if (const auto* graphs = static_cast<const Graphs*>(request->prepared)) {
         const auto axes = request->batching != nullptr ? request->batching->output_axes : std::span<const int>();
-        stage_results(card_, with_rows(graphs->outputs, axes, request->rows), traffic, *request);
+        stage_results(card_, with_rows(graphs->outputs, axes, request->rows), *request);
       }
+      backlog_.add(request, std::move(inputs), traffic);
     });
-    // The caller's stream may be far behind. Until it gets there the request joins no batch, and so holds up nobody.
-    request->transfers.empty() ? enqueue(std::move(request)) : arriving_.add(std::move(request));
   }
 
   void drop_queued(const std::exception_ptr& reason) override {
+    // From the back, or those behind would move up into the places just emptied.
+    schedule::Jobs dropped = backlog_.take(!reason);
+    if (reason) std::ranges::move(arriving_.take_all(), std::back_inserter(dropped));
     plain_.drop_queued(reason);
     graph_lanes_.drop_queued(reason);
-    if (!reason) return;
-    schedule::Jobs dropped = arriving_.take_all();
     finish_dropped(dropped, reason);
   }
 
@@ -157,11 +158,6 @@ class CardReplica final : public Replica, Dispatcher::Client {
   [[nodiscard]] Traffic traffic_for(const Request& request) const {
     // An urgent request does not queue for a copy engine behind other models' transfers.
     if (request.priority > 0 && load() == 1) return Traffic::none;
-    // What goes by copy engine takes card memory while it is queued, so the back of a long queue does without.
-    constexpr std::size_t most_ahead = std::size_t{256} << 20;
-    const std::size_t bytes =
-        total_bytes(request.inputs) + (request.prepared != nullptr ? request.prepared->result_bytes * request.rows : 0);
-    if (load() * bytes > std::min(most_ahead, budget_.left())) return Traffic::none;
     return load() > 4 ? Traffic::heavy : Traffic::light;
   }
 
@@ -173,8 +169,7 @@ class CardReplica final : public Replica, Dispatcher::Client {
   }
 
   Dispatcher::Activity poll(Time now) override {
-    const Dispatcher::Activity arrivals = arriving_.poll();
-    return std::max(arrivals, graph_lanes_.poll(now));
+    return std::max({backlog_.poll(), arriving_.poll(), graph_lanes_.poll(now)});
   }
 
   Card& card_;
@@ -192,6 +187,10 @@ class CardReplica final : public Replica, Dispatcher::Client {
   device::Handle watched_;
 
   Waitlist arriving_{card_, [this](std::unique_ptr<Request> request) { enqueue(std::move(request)); }};
+  // The caller's stream may be far behind. Until it gets there the request joins no batch, and so holds up nobody.
+  Backlog backlog_{card_, facts_.signature, budget_, [this](std::unique_ptr<Request> request) {
+                     request->transfers.empty() ? enqueue(std::move(request)) : arriving_.add(std::move(request));
+                   }};
   /// From the first `prepare` until `settle`.
   std::optional<GraphCapture> capture_;
 

@@ -19,7 +19,8 @@ class CopyTeam {
  public:
   void copy(void* to, const void* from, std::size_t bytes) {
     const std::unique_lock lock(mutex_, std::try_to_lock);
-    const auto wanted = std::min({calls_.size(), static_cast<std::size_t>(os::cores() / 4), bytes / chunk_bytes / 2});
+    const std::size_t most = bytes < worth_everyone ? std::min(3, os::cores() / 4) : (os::cores() - 1) / 2;
+    const auto wanted = std::min({calls_.size(), most, bytes / chunk_bytes / 2});
     if (!lock || wanted == 0) return copy_past_cache(to, from, bytes);
     // Waking the team takes longer than most copies, and pays only for a caller who sends one after another.
     const Time now = Clock::now();
@@ -41,6 +42,7 @@ class CopyTeam {
  private:
   static constexpr std::size_t chunk_bytes = 64 << 10;
   static constexpr std::size_t worth_waking = 2 << 20;
+  static constexpr std::size_t worth_everyone = 16 << 20;
   static constexpr Duration linger = std::chrono::milliseconds(1);
 
   void work() {
@@ -61,7 +63,7 @@ class CopyTeam {
   }
 
   std::mutex mutex_;
-  std::array<os::Flag, 3> calls_;
+  std::array<os::Flag, 7> calls_;
   std::size_t threads_ = 0;
   Time last_copy_;
   // These three are read only by one who has claimed a chunk, and so only while the copy lasts.

@@ -13,7 +13,7 @@ Rehearsal::Rehearsal(const CardModel& model, const Preparation& preparation)
     const Order order{.inputs = views_of(samples_.request(sample))};
     Request& staged = *staged_.emplace_back(std::make_unique<Request>());
     staged.inputs = order.inputs;
-    stage_inputs(card_, model.signature, order, Traffic::heavy, staged);
+    upload_inputs(card_, model.signature, stage_inputs(card_, order, Traffic::heavy, staged), Traffic::heavy, staged);
     for (const auto& transfer : staged.transfers) card_.device().drain(transfer->stream);
   }
 }
@@ -25,7 +25,8 @@ schedule::Jobs Rehearsal::make_batch(std::int64_t rows, std::size_t shift, bool 
     auto request = std::make_unique<Request>();
     request->batching = batching_;
     request->inputs = staged_[samples_.at_row(row, shift)]->inputs;
-    stage_results(card_, outputs, results_on_card ? Traffic::heavy : Traffic::none, *request);
+    stage_results(card_, outputs, *request);
+    if (results_on_card) divert_results(card_, Traffic::heavy, *request);
     jobs.push_back(std::move(request));
   }
   return jobs;

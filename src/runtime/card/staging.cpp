@@ -16,10 +16,6 @@ constexpr std::size_t large_bytes = 64 << 10;
 // From this, a lone caller gains by a copy engine too.
 constexpr std::size_t huge_bytes = 1 << 20;
 
-bool goes_by_copy_engine(std::size_t bytes, Traffic traffic) {
-  return traffic != Traffic::none && bytes >= (traffic == Traffic::heavy ? large_bytes : huge_bytes);
-}
-
 // Gives the chosen views places in one block from `allocate`, and returns it with its size.
 template <class Chosen, class Allocate>
 std::pair<device::Handle, std::size_t> share_block(std::vector<TensorView>& views, const Chosen& chosen, Place place,
@@ -37,13 +33,13 @@ std::pair<device::Handle, std::size_t> share_block(std::vector<TensorView>& view
   return {std::move(block), bytes};
 }
 
-void stage_host_inputs(Card& card, const Signature& signature, const Order& order, Traffic traffic, Request& request) {
+PinnedInputs stage_host_inputs(Card& card, const Order& order, Traffic traffic, Request& request) {
   const auto on_host = [&](std::size_t i) { return !order.inputs[i].place.on_card(); };
   const bool is_lent = order.pinned.owner && request.delivery.padding == nullptr;
   const auto [pinned, bytes] = share_block(request.inputs, on_host, {}, [&](std::size_t size) {
     return is_lent ? order.pinned.owner : card.allocate(Memory::pinned, size);
   });
-  if (!pinned) return;
+  if (!pinned) return {};
   request.memory.push_back(pinned);
   for (std::size_t i = 0; i < order.inputs.size(); ++i) {
     if (!on_host(i) || is_lent) continue;
@@ -53,18 +49,10 @@ void stage_host_inputs(Card& card, const Signature& signature, const Order& orde
       copy_on_host(to, request.delivery.padding->filler_for(i, to.shape));
       copy_on_host(corner(to, from.shape), from);
     } else {
-      copy_for_card(to, from, order.streaming || traffic != Traffic::heavy);
+      copy_for_card(to, from, !order.blocking || traffic != Traffic::heavy || from.bytes() >= 16 * huge_bytes);
     }
   }
-  if (!goes_by_copy_engine(bytes, traffic)) return;
-  const device::Handle twin = card.allocate(Memory::card, bytes);
-  request.memory.push_back(twin);
-  request.transfers.push_back(card.send(Memory::card, twin, pinned, bytes));
-  for (std::size_t i = 0; i < order.inputs.size(); ++i) {
-    if (!on_host(i) || signature.is_shape_tensor(i)) continue;
-    const auto offset = static_cast<const std::byte*>(request.inputs[i].data) - static_cast<std::byte*>(pinned.get());
-    request.inputs[i].data = static_cast<std::byte*>(twin.get()) + offset;
-  }
+  return {pinned, bytes};
 }
 
 void stage_card_inputs(Card& card, const Order& order, Request& request) {
@@ -123,12 +111,31 @@ void copy_for_card(const TensorView& to, const TensorView& from, bool with_help)
   (with_help ? copy_with_help : copy_past_cache)(const_cast<void*>(to.data), from.data, from.bytes());
 }
 
-void stage_inputs(Card& card, const Signature& signature, const Order& order, Traffic traffic, Request& request) {
-  stage_host_inputs(card, signature, order, traffic, request);
-  stage_card_inputs(card, order, request);
+bool goes_by_copy_engine(std::size_t bytes, Traffic traffic) noexcept {
+  return traffic != Traffic::none && bytes >= (traffic == Traffic::heavy ? large_bytes : huge_bytes);
 }
 
-void stage_results(Card& card, std::vector<TensorView> outputs, Traffic traffic, Request& request) {
+PinnedInputs stage_inputs(Card& card, const Order& order, Traffic traffic, Request& request) {
+  PinnedInputs pinned = stage_host_inputs(card, order, traffic, request);
+  stage_card_inputs(card, order, request);
+  return pinned;
+}
+
+void upload_inputs(Card& card, const Signature& signature, const PinnedInputs& pinned, Traffic traffic,
+                   Request& request) {
+  if (!goes_by_copy_engine(pinned.bytes, traffic)) return;
+  const device::Handle twin = card.allocate(Memory::card, pinned.bytes);
+  request.memory.push_back(twin);
+  request.transfers.push_back(card.send(Memory::card, twin, pinned.block, pinned.bytes));
+  for (std::size_t i = 0; i < request.inputs.size(); ++i) {
+    TensorView& input = request.inputs[i];
+    if (input.place.on_card() || signature.is_shape_tensor(i)) continue;
+    const auto offset = static_cast<const std::byte*>(input.data) - static_cast<std::byte*>(pinned.block.get());
+    input.data = static_cast<std::byte*>(twin.get()) + offset;
+  }
+}
+
+void stage_results(Card& card, std::vector<TensorView> outputs, Request& request) {
   const Place users = request.delivery.place;
   const auto is_kept = [&](std::size_t i) { return !request.keep.empty() && request.keep[i]; };
   const device::Handle kept = share_block(outputs, is_kept, {card.device().ordinal()}, [&](std::size_t size) {
@@ -141,12 +148,16 @@ void stage_results(Card& card, std::vector<TensorView> outputs, Traffic traffic,
                                     : card.allocate(Memory::pinned, size);
   });
   request.download = {};
-  if (!users.on_card() && goes_by_copy_engine(bytes, traffic))
-    request.download = {returned, card.allocate(Memory::card, bytes), bytes};
+  if (!users.on_card() && bytes >= large_bytes) request.download = {returned, nullptr, bytes};
   request.results.clear();
   request.results.reserve(outputs.size());
   for (std::size_t i = 0; i < outputs.size(); ++i)
     request.results.emplace_back(std::move(outputs[i]), is_kept(i) ? kept : returned);
+}
+
+void divert_results(Card& card, Traffic traffic, Request& request) {
+  if (goes_by_copy_engine(request.download.bytes, traffic))
+    request.download.from = card.allocate(Memory::card, request.download.bytes);
 }
 
 void* result_address(const Request& request, std::size_t output) noexcept {
