@@ -1,12 +1,12 @@
 """The ways that people serve an engine by hand, each made safe and written as an expert would; and the ceiling."""
 
-import concurrent.futures
-import contextlib
 import functools
 import gc
+import itertools
 import pathlib
 import queue
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from cupy.cuda import runtime
 from plans import plan
-from timing import SECONDS, WARM_SECONDS, Result, report
+from timing import SECONDS, report
 
 import treadle
 
@@ -126,7 +126,20 @@ class GraphWorker(Worker):
     """A worker for one shape, whose copies and run are one graph. One thread at a time."""
 
     def __init__(self, enqueue: Enqueue, example: Request, copies: bool = True) -> None:
-        super().__init__(enqueue, example)
+        # The inputs share one block, and so go to the card in one copy.
+        *starts, size = itertools.accumulate((-(-array.nbytes // 512) * 512 for array in example), initial=0)
+
+        def views(block: torch.Tensor) -> list[torch.Tensor]:
+            return [
+                block[start : start + array.nbytes].view(getattr(torch, array.dtype.name)).view(array.shape)
+                for start, array in zip(starts, example, strict=True)
+            ]
+
+        packed = np.empty(size, np.uint8)
+        for view, array in zip(views(torch.from_numpy(packed)), example, strict=True):
+            np.copyto(view.numpy(), array)
+        super().__init__(lambda blocks, stream: enqueue(views(blocks[0]), stream), (packed,))
+        self.host_inputs = [view.numpy() for view in views(self.pinned_inputs[0])]
         self.graph = torch.cuda.CUDAGraph()
         with torch.cuda.stream(self.stream):
             self.graph.capture_begin(capture_error_mode="thread_local")
@@ -177,48 +190,6 @@ def per_thread(
     return lambda thread: lambda count: workers[thread](*requests[(thread + step * count) % len(requests)])
 
 
-def graphs_from_cpp(workers: Sequence[GraphWorker], requests: Sequence[Request]) -> Result:
-    results = [[np.empty_like(host) for host in worker.host_outputs] for worker in workers]
-
-    def copies(targets: Sequence[np.ndarray], sources: Sequence[np.ndarray]) -> list[tuple[int, int, int]]:
-        return [
-            (to.ctypes.data, source.ctypes.data, source.nbytes) for to, source in zip(targets, sources, strict=True)
-        ]
-
-    replays = [
-        (*worker.handles, copies(worker.host_inputs, request), copies(result, worker.host_outputs))
-        for worker, request, result in zip(workers, requests, results, strict=False)
-    ]
-    return Result.of(cpp_callers.replay_graphs(replays, WARM_SECONDS, SECONDS))
-
-
-class GreedyBatcher:
-    """Two threads, each with a graph for each size, take whatever is queued. Safe from any thread."""
-
-    def __init__(self, engine: Any, example: Request, sizes: Sequence[int] = (1, 4, 16, 32, 64)) -> None:
-        self.queue: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        for _ in range(2):
-            workers = {size: GraphWorker(engine.context(), batch_of(example, size)) for size in sizes}
-            threading.Thread(target=self.serve, args=(workers,), daemon=True).start()
-
-    def serve(self, workers: dict[int, GraphWorker]) -> None:
-        while True:
-            batch = [self.queue.get()]
-            with contextlib.suppress(queue.Empty):
-                while len(batch) < max(workers):
-                    batch.append(self.queue.get_nowait())
-            worker = workers[min(size for size in workers if size >= len(batch))]
-            np.concatenate([image for image, _ in batch], out=worker.host_inputs[0][: len(batch)])
-            (scores,) = worker.replay()
-            for row, (_, future) in enumerate(batch):
-                future.set_result(scores[row : row + 1])
-
-    def __call__(self, image: np.ndarray) -> np.ndarray:
-        future: concurrent.futures.Future[np.ndarray] = concurrent.futures.Future()
-        self.queue.put((image, future))
-        return future.result()
-
-
 def batch_of(request: Request, rows: int) -> Request:
     return tuple(np.repeat(array, rows, 0) for array in request)
 
@@ -251,3 +222,17 @@ def card_memory() -> int:
     torch.cuda.empty_cache()
     free, total = torch.cuda.mem_get_info()
     return (total - free) >> 20
+
+
+def timed_load(load: Callable[[], treadle.Model]) -> treadle.Model:
+    before, start = card_memory(), time.perf_counter()
+    model = load()
+    seconds = time.perf_counter() - start
+    own = int(model.stats()["card_bytes"]) >> 20
+    report(
+        "load",
+        f"{seconds:.1f} s",
+        f"{card_memory() - before} MiB of the card, {own} in weights, arenas and buffers",
+    )
+    print(*(line for line in str(model).splitlines() if line.split()[0] in ("batching", "graphs")), sep="\n")
+    return model

@@ -120,3 +120,70 @@ class VoiceDetector(nn.Module):
         cell = forget.sigmoid() * state[1] + keep.sigmoid() * new.tanh()
         hidden = show.sigmoid() * cell.tanh()
         return self.score(hidden).sigmoid(), torch.stack([hidden, cell])
+
+
+class VisionTransformer(nn.Module):
+    """ViT-B/16's size."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        torch.manual_seed(0)
+        self.patches, self.places = nn.Conv2d(3, 768, 16, 16), nn.Parameter(torch.randn(196, 768))
+        self.layers = nn.Sequential(*(Layer() for _ in range(12)))
+        self.head = nn.Linear(768, 1000)
+        self.half().eval()
+
+    def forward(self, image: Tensor) -> Tensor:
+        x = self.patches(image.half() * 8 - 4).flatten(2).transpose(1, 2) + self.places
+        return self.head(self.layers(x)[:, 0]).float()
+
+
+class Segmenter(nn.Module):
+    """A small U-Net. Gives three classes' scores for each pixel, and so as many bytes as it takes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        torch.manual_seed(0)
+        steps = [(3, 16), (16, 32), (32, 64), (64, 128)]
+        self.downs = nn.ModuleList(nn.Conv2d(narrow, wide, 3, 2, 1) for narrow, wide in steps)
+        self.ups = nn.ModuleList(nn.Conv2d(wide, narrow, 3, 1, 1) for narrow, wide in reversed(steps))
+        self.half().eval()
+
+    def forward(self, image: Tensor) -> Tensor:
+        x, skips = image.half(), []
+        for down in self.downs:
+            skips.append(x)
+            x = down(x).relu()
+        for up in self.ups:
+            x = functional.interpolate(up(x.relu()), scale_factor=2.0) + skips.pop()
+        return x.float()
+
+
+class Ranker(nn.Module):
+    """A recommender's last stage, in float32: 15 ids and 15 vectors give a score."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        torch.manual_seed(0)
+        self.tables = nn.ModuleList(nn.Embedding(1000, 16) for _ in range(15))
+        self.layers = nn.Sequential(nn.Linear(480, 512), nn.ReLU(), nn.Linear(512, 256), nn.ReLU(), nn.Linear(256, 1))
+        self.eval()
+
+    def forward(self, *features: Tensor) -> Tensor:
+        looked_up = [table(ids[:, 0]) for table, ids in zip(self.tables, features[:15], strict=True)]
+        return self.layers(torch.cat([*looked_up, *features[15:]], 1))
+
+
+class ClipClassifier(nn.Module):
+    """Pools a clip and then convolves it in 3-D: far less work than bringing the clip to the card."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        torch.manual_seed(0)
+        self.convs = nn.Sequential(nn.Conv3d(3, 32, 3, 2, 1), nn.ReLU(), nn.Conv3d(32, 64, 3, 2, 1), nn.ReLU())
+        self.head = nn.Linear(64, 400)
+        self.half().eval()
+
+    def forward(self, clip: Tensor) -> Tensor:
+        x = self.convs(functional.avg_pool3d(clip, (2, 4, 4)).half())
+        return self.head(x.amax((2, 3, 4))).float()

@@ -1,4 +1,4 @@
-"""The benchmarks' plans, built once into build/benchmarks. `python plans.py NAME...` builds them ahead of time."""
+"""The benchmarks' plans, built once into build/benchmarks. `python plans.py NAME...` builds and warms them ahead."""
 
 import functools
 import os
@@ -6,22 +6,29 @@ import pathlib
 import sys
 import warnings
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
 import treadle
+import treadle._tensorrt
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 SAMPLES = pathlib.Path(os.environ.get("TREADLE_SAMPLES", ROOT.parent / "shared" / "samples"))
 FOLDER = ROOT / "build" / "benchmarks"
 IMAGE = (3, 224, 224)
 IMAGES = ((1, *IMAGE), (32, *IMAGE), (64, *IMAGE))
+SCENES = tuple((rows, 3, 512, 512) for rows in (1, 4, 8))
 TOKENS = ((1, 8), (8, 128), (64, 256))
+FEATURES = {f"id{i}": ("int64", ((1, 1), (64, 1), (64, 1))) for i in range(15)} | {
+    f"dense{i}": ("float32", ((1, 16), (64, 16), (64, 16))) for i in range(15)
+}
 
 # A sample's file or a network's class; each dynamic input's type and (min, opt, max); and a network's outputs.
 RECIPES: dict[str, tuple[str, dict[str, Any], list[str]]] = {
     "resnet": ("ResNet50", {"image": ("float32", IMAGES)}, ["scores"]),
-    "resnet_uint8": ("ResNet50", {"image": ("uint8", IMAGES)}, ["scores"]),
+    "segmenter": ("Segmenter", {"image": ("float32", SCENES)}, ["classes"]),
+    "ranker": ("Ranker", FEATURES, ["score"]),
     "text": ("TextEncoder", {"tokens": ("int64", TOKENS), "mask": ("int64", TOKENS)}, ["embedding"]),
     "speech": ("SpeechEncoder", {"audio": ("float32", ((1, 16000), (1, 128000), (1, 240000)))}, ["letters"]),
     "voice": (
@@ -53,6 +60,19 @@ def plan(name: str) -> pathlib.Path:
             treadle._tensorrt.find().build(onnx, {name: shapes for name, (_, shapes) in inputs.items()}, False)
         )
     return path
+
+
+def warm(name: str) -> None:
+    """Builds the plan and has TensorRT-RTX compile its kernels, once for Treadle and for the hand-written patterns."""
+    path, save = plan(name), treadle._tensorrt.Engine.save_kernels
+
+    def save_for_both(engine: treadle._tensorrt.Engine) -> bytes:
+        kernels = save(engine)
+        path.with_suffix(".kernels").write_bytes(kernels)
+        return kernels
+
+    with mock.patch.object(treadle._tensorrt.Engine, "save_kernels", save_for_both):
+        treadle.load(path, lanes=1, pad={"tokens": 0, "mask": 0} if name == "text" else None).close()
 
 
 def export(network: str, inputs: dict[str, Any], outputs: list[str], path: pathlib.Path) -> pathlib.Path:
@@ -91,11 +111,11 @@ def requests_for(model: Any, count: int) -> list[tuple[np.ndarray, ...]]:
 
     def array(spec: treadle.TensorSpec) -> np.ndarray:
         values = random.random([abs(extent) for extent in spec.shape], np.float32)
-        return (values * 255).astype(np.uint8) if spec.dtype == np.uint8 else values
+        return values if spec.dtype.kind == "f" else (values * 255).astype(spec.dtype)
 
     return [tuple(map(array, model.inputs)) for _ in range(count)]
 
 
 if __name__ == "__main__":
     for wanted in sys.argv[1:] or RECIPES:
-        plan(wanted)
+        warm(wanted)

@@ -14,7 +14,7 @@ from typing import Any
 import by_hand
 import cpp_callers
 import numpy as np
-from one_model import timed_load
+from by_hand import timed_load
 from plans import plan, requests_for
 from timing import SECONDS, WARM_SECONDS, Result, calling, cpp_threads, for_cpp, python_threads, report, run_parts
 

@@ -1,0 +1,291 @@
+"""Measures the matrix's cells: Treadle through each interface, and then the peers in the same process."""
+
+import contextlib
+import functools
+import itertools
+import json
+import os
+import pathlib
+import platform
+import re
+import resource
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import by_hand
+import matrix_peers as peers
+import networks
+import numpy as np
+import serving_load
+import serving_servers
+import torch
+from journal import Steps
+from matrix_works import BURST_PERCENTS, CALLERS, CLIP, ON_CARD, Work
+from plans import plan, requests_for
+from timing import SECONDS, Result, bursts, calling, cpp_senders, cpp_threads, python_threads, stream, tasks
+
+import treadle
+
+COMMAND = (sys.executable, "-m", "treadle")
+LOAD_LIMIT = 60
+BURST_SECONDS = 2 * SECONDS
+SENDERS = 8
+
+
+def machine(steps: Steps) -> None:
+    def describe() -> dict[str, Any]:
+        return {
+            "card": torch.cuda.get_device_name(),
+            "cores": len(os.sched_getaffinity(0)),
+            "tensorrt": treadle._tensorrt.find().version(),
+            "torch": torch.__version__.partition("+")[0],
+            "python": platform.python_version(),
+            "cell_seconds": SECONDS,
+        }
+
+    steps("description", 0, describe)
+    steps("limits", 0, peers.machine_limits, 30)
+
+
+def host_memory(figure: str = "VmRSS") -> int:
+    """In MiB."""
+    return int(re.search(rf"{figure}:\s+(\d+)", pathlib.Path("/proc/self/status").read_text())[1]) >> 10
+
+
+def with_costs(model: treadle.Model, measure: Callable[[], Result]) -> dict[str, float]:
+    """Adds what explains a rate: the rows a batch, and this process's CPU time a request."""
+    before, cpu = model.stats(), time.process_time()
+    result = measure()
+    grown = {name: max(1, value - before[name]) for name, value in model.stats().items()}
+    cpu_us = (time.process_time() - cpu) * 1e6 / grown["requests"]
+    return result._asdict() | {"rows": grown["rows"] / grown["batches"], "cpu_us": cpu_us, "host": host_memory()}
+
+
+@contextlib.contextmanager
+def serving(path: pathlib.Path) -> Iterator[list[int]]:
+    """Runs the server, and gives its ports for HTTP and gRPC."""
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        ports = [first.getsockname()[1], second.getsockname()[1]]
+    command = [*COMMAND, "serve", path, f"--http-port={ports[0]}", f"--grpc-port={ports[1]}", "--metrics-port=0"]
+    with tempfile.NamedTemporaryFile() as log:
+        process = subprocess.Popen(command, stdout=log, stderr=log)
+        server = serving_servers.Server("Treadle", "defaults", ports[0], process, pathlib.Path(log.name))
+        try:
+            server.wait_until_ready()
+            yield ports
+        finally:
+            server.stop()
+
+
+class Cells:
+    """One work's. One thread."""
+
+    def __init__(self, work: Work, steps: Steps) -> None:
+        self.work, self.steps = work, steps
+        self.requests: list[by_hand.Request] = []
+        self.answer: list[np.ndarray] = []
+        #: For the interfaces that have no curve in the plot.
+        self.few_callers = [count for count in work.callers if count in CALLERS]
+
+    def measure(self) -> None:
+        self.steps("in process", 0, self.in_process, LOAD_LIMIT)
+        self.steps("by hand", 0, self.by_hand, LOAD_LIMIT)
+        for way, stage in {"isolated": self.isolated, "HTTP": self.served, "the command": self.command}.items():
+            if way in self.work.ways:
+                self.steps(f"all of {way}", 0, stage, LOAD_LIMIT)
+
+    @functools.cached_property
+    def module(self) -> torch.nn.Module:
+        with torch.device("cuda"):
+            network = getattr(networks, self.work.source)
+            return network(fused=True) if network is networks.ResNet50 else network()
+
+    @functools.cached_property
+    def inputs(self) -> tuple[treadle.TensorSpec, ...]:
+        """The first stage sets this, unless its process failed."""
+        with self.load() as model:
+            return model.inputs
+
+    def load(self, **options: Any) -> treadle.Model:
+        if self.work.example is None:
+            return treadle.load(plan(self.work.source), **options)
+        dtype, shape = self.work.example
+        example = torch.rand(shape) if dtype == "float32" else torch.randint(256, shape, dtype=torch.uint8)
+        return treadle.from_torch(self.module, example)
+
+    def need_requests(self) -> list[by_hand.Request]:
+        self.requests = self.requests or requests_for(types.SimpleNamespace(inputs=self.inputs), self.work.requests)
+        return self.requests
+
+    def in_process(self) -> None:
+        work, before, start = self.work, by_hand.card_memory(), time.perf_counter()
+        with self.load() as model:
+            figures = {"load_seconds": time.perf_counter() - start, "card": by_hand.card_memory() - before}
+            print(*(line for line in str(model).splitlines() if "graphs" in line), sep="\n", flush=True)
+            self.inputs = model.inputs
+            requests = self.need_requests()
+            self.answer = list(model(*requests[0]))
+            figures["bytes_in"] = sum(array.nbytes for array in requests[0])
+            figures["bytes_out"] = sum(array.nbytes for array in self.answer)
+            self.steps("sizes", 0, lambda: figures)
+            cpp_threads(model, requests, max(work.callers), seconds=SECONDS / 2)  # The pools grow.
+
+            def cells(way: str, counts: Any, measure: Callable[[int], Result]) -> None:
+                for count in counts if way in work.ways else ():
+                    self.steps(way, count, functools.partial(with_costs, model, functools.partial(measure, count)))
+
+            cells("C++", work.callers, lambda count: cpp_threads(model, requests, count))
+            cells("threads", work.callers, lambda count: python_threads(calling(model, requests), count))
+            cells("asyncio", self.few_callers, lambda count: tasks(model.submit, requests, count))
+            cells("map", [1], lambda _: stream(model.map(itertools.cycle(requests))))
+            if ON_CARD[0] in work.ways:
+                on_card = [(torch.from_numpy(image).cuda(),) for (image,) in requests]
+                cells(ON_CARD[0], (64, 128), lambda count: cpp_threads(model, on_card, count))
+                cells(ON_CARD[1], (64, 128), lambda count: python_threads(calling(model, on_card), count))
+            self.bursts("bursts", lambda due: cpp_senders(model, requests, SENDERS, BURST_SECONDS, due))
+
+    def bursts(self, way: str, measure: Callable[[list[float]], Result]) -> None:
+        """Capacity is Treadle's best closed-loop rate from C++."""
+
+        def cell(percent: int) -> dict[str, float]:
+            capacity = max(self.steps.done["C++", count].get("rate", 0) for count in self.work.callers)
+            offered = capacity * percent / 100
+            return measure(bursts(offered, BURST_SECONDS))._asdict() | {"offered": offered}
+
+        for percent in BURST_PERCENTS if self.work.bursts else ():
+            self.steps(way, percent, functools.partial(cell, percent))
+
+    def by_hand(self) -> None:
+        work, steps, requests = self.work, self.steps, self.need_requests()
+        engine = by_hand.TensorRT(plan(work.source)) if work.example is None else by_hand.PyTorch(self.module)
+        streams = {work.best_rows: (2, 4) if work.best_rows > 1 else (work.graphs // 2, work.graphs)}
+        steps("ceiling", 0, lambda: {"rate": by_hand.ceiling(engine, requests[0], streams)}, LOAD_LIMIT)
+        graphs = peers.make_workers(engine, requests[0], 1, work.graphs)
+        steps("agreement", 0, lambda: self.check(graphs[0](*requests[0])))
+
+        def cells(way: str, counts: Any, measure: Callable[[int], Result]) -> None:
+            for count in counts if way.partition(":")[0] in work.ways else ():
+                steps(way, count, functools.partial(measure, count))
+
+        def executor(count: int) -> Result:
+            with peers.in_executor(graphs[:count]) as call:
+                return tasks(call, requests, count)
+
+        few = sorted({count for count in (*work.callers, 4, work.graphs) if count <= work.graphs})
+        cells("C++: graphs", few, lambda count: peers.graphs_from_cpp(graphs[:count], requests))
+        cells("threads: graphs", few, lambda count: python_threads(by_hand.per_thread(graphs, requests), count))
+        cells("asyncio: graphs", [count for count in (1, 8, 32) if count <= 8 or not work.rows], executor)
+        cells("map: graphs", [1], lambda _: stream(peers.pipelined(graphs[:8], itertools.cycle(requests))))
+        self.bursts("bursts: graphs", lambda due: peers.graphs_from_cpp(graphs, requests, BURST_SECONDS, due))
+        if work.rows:
+            workers = {rows: peers.make_workers(engine, requests[0], rows, peers.BATCHER_THREADS) for rows in work.rows}
+            largest = workers[work.rows[-1]]
+            cells("map: batches", [1], lambda _: stream(peers.pipelined(largest, itertools.cycle(requests))))
+            torch.cuda.synchronize()
+            batcher, many = peers.GreedyBatcher(workers), [count for count in work.callers if count in (8, 32, 128)]
+            cells("threads: batcher", many, lambda count: python_threads(calling(batcher, requests), count))
+            cells("asyncio: batcher", self.few_callers[1:], lambda count: tasks(batcher.submit, requests, count))
+        if work.example is None:
+            if len(work.callers) > len(CALLERS):
+                lock = by_hand.locked(by_hand.Worker(engine.context(), requests[0]))
+                cells("threads: one lock", (1, 128), lambda count: python_threads(calling(lock, requests), count))
+            engine.save_kernels()
+
+    def check(self, answer: Any) -> None:
+        """Raises unless `answer` is the one that Treadle gave in this process."""
+        if not self.answer:
+            raise RuntimeError("Treadle gave none to compare with")
+        for theirs, ours in zip(answer, self.answer, strict=True):
+            np.testing.assert_allclose(theirs, ours, atol=0.02 * np.abs(ours).max())
+
+    def isolated(self) -> None:
+        requests = self.need_requests()
+        with self.load(isolated=True) as model:
+            cpp_threads(model, requests, max(self.few_callers), seconds=SECONDS / 2)
+            for count in self.few_callers:
+                measure = functools.partial(python_threads, calling(model, requests), count)
+                self.steps("isolated", count, functools.partial(with_costs, model, measure))
+
+    def served(self) -> None:
+        path = plan(self.work.source)
+        inputs = {spec.name: array for spec, array in zip(self.inputs, self.need_requests()[0], strict=True)}
+        answer_bytes = self.steps.done["sizes", 0]["bytes_out"]
+        with serving(path) as (http, grpc):
+            loads = {
+                "HTTP": functools.partial(serving_load.over_http, http, path.stem, inputs),
+                "gRPC": functools.partial(serving_load.over_grpc, grpc, path.stem, inputs, answer_bytes),
+            }
+            for (way, load), count in itertools.product(loads.items(), self.few_callers):
+                self.steps(way, count, functools.partial(load, count, SECONDS * (1 + count // 512)))
+
+    def command(self) -> None:
+        arguments = ["bench", plan(self.work.source), "--json", "--seconds", str(SECONDS)]
+        arguments += ["--callers", ",".join(map(str, self.few_callers))]
+        output = subprocess.run([*COMMAND, *arguments], stdout=subprocess.PIPE, check=True)
+        for row in json.loads(output.stdout)["treadle"]:
+            result = functools.partial(Result, row["rate"], row["median_ms"] / 1e3, row["p99_ms"] / 1e3)
+            self.steps("the command", row["callers"], result)
+
+
+def grow(steps: Steps, what: str, usual: int, run: Callable[[int], object], adds: bool = False) -> None:
+    """The seconds, and the most memory beyond what was held before either, at the usual size and at ten times that.
+
+    With `adds`, the larger run goes on from the smaller, and their times are summed.
+    """
+    host, card = host_memory(), by_hand.card_memory()
+
+    def cell(size: int) -> dict[str, float]:
+        pathlib.Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+        start = time.perf_counter()
+        run(size)
+        took = time.perf_counter() - start + (steps.done[what, usual]["took"] if adds and size > usual else 0)
+        return {"took": took, "host": host_memory("VmHWM") - host, "card": by_hand.card_memory() - card}
+
+    for size in (usual, 10 * usual):
+        steps(what, size, functools.partial(cell, size), LOAD_LIMIT)
+
+
+def many_models(steps: Steps) -> None:
+    """Fifty copies of MNIST, each loaded by itself; every caller goes round them all."""
+    path, models = plan("mnist"), []
+
+    def load_up_to(count: int) -> None:
+        models.extend(treadle.load(path) for _ in range(count - len(models)))
+
+    def going_round(calls: list[Any], threads: int) -> Result:
+        return python_threads(lambda thread: lambda count: calls[(thread + count) % len(calls)](*request), threads)
+
+    grow(steps, "load", 5, load_up_to, adds=True)
+    load_up_to(50)
+    (request,) = requests_for(models[0], 1)
+    for count in CALLERS:
+        steps("C++", count, functools.partial(cpp_threads, models, [request], count))
+        steps("threads", count, functools.partial(going_round, models, count))
+    workers = [by_hand.GraphWorker(by_hand.TensorRT(path).context(), request) for _ in models]
+    for count in (1, 4, 8, 16):
+        steps("C++: graphs", count, functools.partial(peers.graphs_from_cpp, workers[:count], [request]))
+        steps("threads: graphs", count, functools.partial(going_round, list(map(by_hand.locked, workers)), count))
+
+
+def growth(steps: Steps) -> None:
+    with treadle.load(plan("ultraface")) as model:
+        (request,) = requests_for(model, 1)
+        grow(steps, "futures", 100, lambda count: [f.result() for f in [model.submit(*request) for _ in range(count)]])
+    with treadle.load(plan("mnist")) as model:
+        (request,) = requests_for(model, 1)
+        grow(steps, "map", 5000, lambda count: sum(1 for _ in model.map(itertools.repeat(request, count))))
+    with contextlib.ExitStack() as stack:
+        module, calls = networks.ClipClassifier().cuda(), {}
+        for megabytes, width in ((10, 52), (100, 512)):
+            clip = np.ones((*CLIP[1][:-1], width), np.float32)
+            model = stack.enter_context(treadle.from_torch(module, torch.from_numpy(clip), batch=False, lanes=1))
+            calls[megabytes] = functools.partial(model, clip)
+        grow(steps, "clips", 10, lambda megabytes: [calls[megabytes]() for _ in range(32)])

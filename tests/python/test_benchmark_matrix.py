@@ -1,0 +1,66 @@
+"""The matrix's journal outlives a step that fails, and its page follows its results."""
+
+import pathlib
+import re
+
+import pytest
+
+from support.processes import run_script
+
+ROOT = pathlib.Path(__file__).parents[2]
+
+
+@pytest.fixture(autouse=True)
+def _benchmarks_on_the_path(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+
+
+def test_a_step_that_raises_crashes_or_hangs_is_recorded_and_the_rest_go_on(tmp_path):
+    import journal
+
+    path = tmp_path / "results.jsonl"
+    journal.write(path, [{"part": name, "way": "old", "size": 0} for name in ("other", "this")])
+    result = run_script(f"""
+        import os, pathlib, sys, time
+        sys.path.insert(0, {str(ROOT / "benchmarks")!r})
+        import journal
+
+        def stage(steps):
+            steps("good", 1, lambda: dict(rate=1.0))
+            steps("raises", 1, lambda: 1 / 0)
+            steps("crashes", 1, lambda: os._exit(3))
+            steps("hangs", 1, lambda: time.sleep(100), 0.2)
+            steps("good", 2, lambda: dict(rate=2.0))
+
+        journal.run_part(pathlib.Path({str(path)!r}), "this", lambda steps: steps("stage", 0, lambda: stage(steps)))
+    """)
+    assert result.returncode == 0, result.stderr
+    assert [(one["way"], one.get("rate") or one.get("error")) for one in journal.read(path)] == [
+        ("old", None),
+        ("good", 1),
+        ("raises", "ZeroDivisionError: division by zero"),
+        ("crashes", "its process ended with status 3"),
+        ("hangs", "timed out after 0.2 s"),
+        ("good", 2),
+        ("stage", None),
+        ("part", None),
+    ]
+
+
+def test_a_cell_is_held_against_the_best_peer_with_no_more_callers():
+    import matrix_page
+
+    rates = {("threads", 8): 300, ("threads: graphs", 4): 200, ("threads: graphs", 8): 100, ("threads: x", 9): 900}
+    records = [{"part": "mnist", "way": way, "size": size, "rate": rate} for (way, size), rate in rates.items()]
+    records += [{"part": "mnist", "way": "threads", "size": 1, "error": "no"}]
+    records += [{"part": "mnist", "way": "ceiling", "size": 0, "rate": 1000}]
+    assert "| MNIST | threads | failed | 300 (1.50) |  |  | 30% |" in matrix_page.interfaces(matrix_page.Results(records))
+
+
+def test_the_page_says_what_the_saved_results_do():
+    import journal
+    import matrix_page
+
+    page = (ROOT / "docs/benchmarks.md").read_text()
+    assert set(re.findall(r"<!-- matrix: (\w+) -->", page)) == set(matrix_page.SECTIONS)
+    assert matrix_page.fill(page, matrix_page.Results(journal.read(ROOT / "benchmarks/results.jsonl"))) == page
