@@ -54,7 +54,9 @@ def test_a_cell_is_held_against_the_best_peer_with_no_more_callers():
     records = [{"part": "mnist", "way": way, "size": size, "rate": rate} for (way, size), rate in rates.items()]
     records += [{"part": "mnist", "way": "threads", "size": 1, "error": "no"}]
     records += [{"part": "mnist", "way": "ceiling", "size": 0, "rate": 1000}]
-    assert "| MNIST | threads | failed | 300 (1.50) |  |  | 30% |" in matrix_page.interfaces(matrix_page.Results(records))
+    assert "| MNIST | threads | failed | 300 (1.50) |  |  | 30% |" in matrix_page.interfaces(
+        matrix_page.Results(records)
+    )
 
 
 def test_the_page_says_what_the_saved_results_do():

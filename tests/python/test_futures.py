@@ -200,10 +200,3 @@ def test_an_event_loop_may_close_before_its_request_ends_and_leaves_no_descripto
     assert [asyncio.run(patient())["y"] for _ in range(50)] == [2] * 50
     gc.collect()
     assert len(os.listdir("/proc/self/fd")) < before + 10
-
-
-def test_inputs_may_be_keywords_but_not_beside_others(gated):
-    model = gated().model
-    assert model(x=row(1))["y"] == model.submit(x=row(1), priority=1).result()["y"] == 2
-    with pytest.raises(TypeError, match="'timout' is no option"):
-        model(row(1), timout=1)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import treadle
+from support.gate import row
 from support.nets import AFFINE, THREE_IN_NINE_OUT, TOKENS
 
 GRID = np.arange(64 * 64, dtype=np.float32).reshape(64, 64)
@@ -85,3 +86,30 @@ def test_same_shaped_tensors_keep_their_names_and_order(backend):
     np.testing.assert_array_equal(list(model(*request.values())), list(net.answer(**request).values()))
     with pytest.raises(treadle.InvalidInput, match=r"input 'b'.* is missing"):
         model({"a": request["a"], "c": request["c"]})
+
+
+def test_inputs_may_be_keywords_but_not_beside_others(gated):
+    model, x = gated().model, row(1)
+    assert model(x=x)["y"] == model.submit(x=x, priority=1).result()["y"] == 2
+    with pytest.raises(TypeError, match="'timout' is no option"):
+        model(x, timout=1)
+
+
+def test_another_frameworks_pinned_tensor_is_host_memory_and_is_given_no_stream(gated):
+    class Pinned:
+        def __dlpack_device__(self):
+            return 3, 0
+
+        def __dlpack__(self):
+            return row(1).__dlpack__()
+
+    assert gated().model(Pinned())["y"] == 2
+
+
+@pytest.mark.parametrize("letter", "?bBhHiIlLqQefd")
+@pytest.mark.parametrize("order", "<>")
+def test_each_of_numpys_own_types_is_read_as_itself(letter, order):
+    x = np.arange(24).astype(order + letter).reshape(2, 3, 4)[::-1, :, ::2]
+    spec = {"x": (x.dtype.name, x.shape)}
+    with treadle.from_function(lambda x: x, inputs=spec, outputs={"y": spec["x"]}, batch=False) as model:
+        np.testing.assert_array_equal(model(x)[0], x)
