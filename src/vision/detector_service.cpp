@@ -230,14 +230,13 @@ Model load_detector(const std::filesystem::path& path, const DetectorOptions& op
   LoadOptions inner = load;
   inner.max_queue = 0;
   // Only so that its errors name the file, and exit waits for it.
-  std::ignore = runtime::guarded_load(path.string(), [&] {
+  runtime::guarded_load(path.string(), [&] {
     const runtime::Placement placement(load);
-    if (placement.cards.empty() || (placement.automatic && !os::has_nvidia_card())) return Model(nullptr);
+    if (placement.cards.empty() || (placement.automatic && !os::has_nvidia_card())) return;
     // Streams share 8 work queues by default, and one that waits for the JPEG hardware holds up all in its queue.
     // CUDA reads this once, as it starts.
     os::set_environment_default("CUDA_DEVICE_MAX_CONNECTIONS", "32");
     choose_shapes(path, options, inner);
-    return Model(nullptr);
   });
   return make_detector(runtime::load_here(path, inner), options, load);
 }
