@@ -51,6 +51,8 @@ def map_rate(detector: treadle.Detector, file: bytes) -> float:
 
 
 def on_card(family: str) -> None:
+    # As a detector would, but building the plan may start CUDA first.
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
     import by_hand
     import cupy
 
