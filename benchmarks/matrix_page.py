@@ -100,7 +100,7 @@ def machine(results: Results) -> str:
         return ""
     speeds = (f"{limits[name] / 1e9:.0f}" for name in ("up", "down", "both", "copies", "one_core"))
     return (
-        "The matrix is from an {card} with {cores} cores, {tensorrt}, PyTorch {torch} and Python {python}.\n"
+        "The matrix is from one {card} with {cores} cores, {tensorrt}, PyTorch {torch} and Python {python}.\n"
         "Each cell is one run of {cell_seconds:g} s. The bus moved {} GB/s up, {} down and {} both ways at once; the\n"
         "host copied {} GB/s, and one core {}."
     ).format(*speeds, **about)
