@@ -82,6 +82,13 @@ struct Pending {
     return future.ready();
   }
 
+  [[nodiscard]] std::size_t result_bytes() const {
+    if (!future.ready() || future.completion()->error()) return 0;
+    std::size_t bytes = 0;
+    for (const Tensor& output : future.completion()->outputs()) bytes += output.bytes();
+    return bytes;
+  }
+
   /// Of a request that has ended. Leaves the results there, as another thread may be taking them too.
   [[nodiscard]] nb::list take() const {
     const Outputs& outputs = future.completion()->outputs();
@@ -188,6 +195,7 @@ void bind_calls(nb::module_& module) {
       .def("has_ended", [](const Pending& self) { return self.future.ready(); })
       .def("wait", &Pending::wait, "timeout"_a.none())
       .def("take", &Pending::take)
+      .def("result_bytes", &Pending::result_bytes)
       .def("report_end", [](const Pending& self, const HeldInbox& to, std::uintptr_t token) {
         if (self.future.wait_for({})) return to.inbox->add(token);  // Throws in a forked child, where it never ends.
         self.future.completion()->on_end([inbox = to.inbox, token] { inbox->add(token); });

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import asyncio
 
 MOST_WAITING = 4096
+MOST_WAITING_BYTES = 1 << 30
 EXIT_PATIENCE = 2.0
 _EXITING = Closed("the request was given up, as the process is exiting")
 _STANDARD_STATE = frozenset(vars(concurrent.futures.Future()))
@@ -81,7 +82,7 @@ class Future(concurrent.futures.Future[Outputs]):
     def add_done_callback(self, fn: Callable[["Future"], object]) -> None:
         """Calls `fn` on Treadle's callback thread, or here if the future is done. It may call or close any model.
 
-        While 4,096 callbacks are waiting their turn, this waits too.
+        While 4,096 callbacks, or 1 GiB of their results, are waiting their turn, this waits too.
         """
         if self.done():
             _run_callback(fn, self)
@@ -175,6 +176,8 @@ class _Threads:
     def __init__(self) -> None:
         self._callbacks: queue.SimpleQueue[tuple[Callable[[Future], object], Future, object]] = queue.SimpleQueue()
         self._promised: set[object] = set()
+        #: The bytes of the waiting results that their count alone does not bound.
+        self._large: dict[object, int] = {}
         self._callback_thread = 0
         self._unsettled: dict[int, Future] = {}
         self.unstarted = [self._settle, self._call_back]
@@ -196,11 +199,20 @@ class _Threads:
 
     def promise(self, callback: Callable[[Future], object]) -> Callable[[Any], None]:
         """What to call with the future, once it is done, to have `callback` run on the callback thread."""
-        while self._callbacks.qsize() > MOST_WAITING and threading.get_ident() != self._callback_thread:
+        while self._is_crowded() and threading.get_ident() != self._callback_thread:
             time.sleep(0.001)
         token = object()
         self._promised.add(token)
-        return lambda future: self._callbacks.put((callback, future, token))
+
+        def enqueue(future: Future) -> None:
+            if (size := future._pending.result_bytes()) > MOST_WAITING_BYTES // MOST_WAITING:
+                self._large[token] = size
+            self._callbacks.put((callback, future, token))
+
+        return enqueue
+
+    def _is_crowded(self) -> bool:
+        return self._callbacks.qsize() > MOST_WAITING or sum(self._large.copy().values()) > MOST_WAITING_BYTES
 
     def keep_promises(self) -> None:
         promised, until = self._promised.copy(), time.monotonic() + EXIT_PATIENCE
@@ -216,6 +228,7 @@ class _Threads:
         self._callback_thread = threading.get_ident()
         while True:
             callback, future, token = self._callbacks.get()
+            self._large.pop(token, None)
             # Exiting, or being cancelled, ends only the callback; the others must still be called.
             with contextlib.suppress(BaseException):
                 _run_callback(callback, future)

@@ -200,3 +200,20 @@ def test_an_event_loop_may_close_before_its_request_ends_and_leaves_no_descripto
     assert [asyncio.run(patient())["y"] for _ in range(50)] == [2] * 50
     gc.collect()
     assert len(os.listdir("/proc/self/fd")) < before + 10
+
+
+def test_adding_a_callback_waits_while_the_waiting_ones_hold_too_many_bytes(gated, monkeypatch):
+    monkeypatch.setattr(treadle._futures, "MOST_WAITING_BYTES", 0)
+    gate, later, release = gated(), gated(), threading.Event()
+    futures = [gate.block(), gate.model.submit(row(1))]
+    for future in futures:
+        future.add_done_callback(lambda _: release.wait(PATIENCE))
+    gate.open()
+    wait_until(lambda: all(future.done() for future in futures) and treadle._futures._threads._callbacks.qsize() == 1)
+    adder = threading.Thread(target=later.block().add_done_callback, args=(id,))
+    adder.start()
+    adder.join(0.05)
+    was_waiting = adder.is_alive()
+    release.set()
+    adder.join(PATIENCE)
+    assert (was_waiting, adder.is_alive()) == (True, False)
