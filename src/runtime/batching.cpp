@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "core/host_copy.hpp"
@@ -11,6 +12,19 @@
 #include "treadle/errors.hpp"
 
 namespace treadle::runtime {
+namespace {
+
+void copy_rows(const TensorView& to, std::int64_t to_row, const TensorView& from, std::int64_t from_row, int axis,
+               std::int64_t count) {
+  if (axis != 0 || !is_packed(to) || !is_packed(from) || from.size() == 0)
+    return copy_on_host(slice(to, axis, to_row, count), slice(from, axis, from_row, count));
+  // Making the two slices takes far longer than copying a small row.
+  const std::size_t row_bytes = from.bytes() / from.shape.front();
+  std::memcpy(static_cast<std::byte*>(const_cast<void*>(to.data)) + to_row * row_bytes,
+              static_cast<const std::byte*>(from.data) + from_row * row_bytes, count * row_bytes);
+}
+
+}  // namespace
 
 std::int64_t Batching::rows_in(std::span<const TensorView> inputs) const noexcept {
   std::int64_t rows = -1;
@@ -81,10 +95,10 @@ std::vector<Tensor> stack(std::span<const std::span<const TensorView>> requests,
     std::int64_t row = 0;
     for (const auto& request : requests) {
       const std::int64_t count = request[i].shape[axis];
-      copy_on_host(slice(batch[i], axis, row, count), request[i]);
+      copy_rows(batch[i], row, request[i], 0, axis, count);
       row += count;
     }
-    for (; row < size; ++row) copy_on_host(slice(batch[i], axis, row, 1), slice(batch[i], axis, row - 1, 1));
+    for (; row < size; ++row) copy_rows(batch[i], row, batch[i], row - 1, axis, 1);
   }
   return batch;
 }
@@ -94,7 +108,13 @@ std::vector<Tensor> rows_of(std::span<const TensorView> batch, std::span<const i
   std::vector<Tensor> part;
   part.reserve(batch.size());
   for (std::size_t i = 0; i < batch.size(); ++i) {
-    part.push_back(Tensor::copy_of(axes[i] == no_axis ? batch[i] : slice(batch[i], axes[i], first, count)));
+    if (axes[i] == no_axis) {
+      part.push_back(Tensor::copy_of(batch[i]));
+      continue;
+    }
+    Shape shape = batch[i].shape;
+    shape[axes[i]] = count;
+    copy_rows(part.emplace_back(batch[i].dtype, std::move(shape)), 0, batch[i], first, axes[i], count);
   }
   return part;
 }

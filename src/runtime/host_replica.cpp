@@ -41,6 +41,7 @@ class HostLane final : public BlockingLane {
       return;
     }
     std::vector<std::span<const TensorView>> parts;
+    parts.reserve(requests.size());
     for (const auto& job : requests) parts.emplace_back(as_request(job).inputs);
     const std::vector<Tensor> results = run_timed(views_of(stack(parts, batching->input_axes, size)));
     const std::vector<TensorView> outputs = views_of(results);
@@ -116,8 +117,10 @@ class HostReplica final : public Replica {
     if (order.blocking && lanes_.is_running_here())
       throw ModelError("the function called its own model, and would wait for itself");
     const bool may_run_here = order.blocking && order.deadline == never && would_end_soon(order);
-    if (may_run_here && std::ranges::equal(order.inputs, request->inputs, is_usable_as_it_is)) {
+    const bool is_lent = order.pinned.owner != nullptr;
+    if ((may_run_here || is_lent) && std::ranges::equal(order.inputs, request->inputs, is_usable_as_it_is)) {
       for (TensorView& input : request->inputs) input.strides.clear();
+      if (is_lent) return lanes_.add(std::move(request));
       if (lanes_.try_run_here(request)) return;
     }
     for (std::size_t i = 0; i < order.inputs.size(); ++i) {

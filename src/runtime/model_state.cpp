@@ -12,17 +12,6 @@
 #include "treadle/errors.hpp"
 
 namespace treadle::runtime {
-namespace {
-
-// Where the caller's own inputs are, which is where its outputs go.
-Place place_of(const Order& order) {
-  for (std::size_t i = 0; i < order.inputs.size(); ++i) {
-    if (order.inputs[i].place.on_card() && (order.resident.empty() || !order.resident[i])) return order.inputs[i].place;
-  }
-  return {};
-}
-
-}  // namespace
 
 ModelState::ModelState(std::string name, std::vector<std::unique_ptr<Replica>> replicas, LoadOptions options,
                        std::string note)
@@ -155,10 +144,7 @@ std::size_t ModelState::appetite(const Order& order) const {
   return std::min(requests * replicas_.size(), affordable(order));
 }
 
-std::vector<int> ModelState::split_axes() const {
-  const std::optional<Batching>& batching = tuner_.tactics().batching;
-  return batching ? batching->input_axes : std::vector<int>();
-}
+Batching ModelState::batching() const { return tuner_.tactics().batching.value_or(Batching()); }
 
 void ModelState::drop(const std::exception_ptr& reason) {
   for (const auto& replica : replicas_) replica->drop_queued(reason);
@@ -229,6 +215,7 @@ ModelState::Started ModelState::start(Order& order, Replica& replica) {
   request->caller_delivers = order.blocking;
   request->output_specs = output_specs_;
   request->keep = order.keep;
+  request->callers = order.callers;
   request->priority = order.options.priority;
   request->deadline = order.deadline;
   request->arrival = Clock::now();

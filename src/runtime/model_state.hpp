@@ -19,7 +19,7 @@ class ModelState final : public Service {
 
   [[nodiscard]] const backend::Facts& facts() const noexcept override { return replicas_.front()->facts(); }
   [[nodiscard]] Card* card() const noexcept override { return replicas_.front()->card(); }
-  [[nodiscard]] std::vector<int> split_axes() const override;
+  [[nodiscard]] Batching batching() const override;
   [[nodiscard]] Admission& admission() const override { return *admission_; }
 
   /// Throws what `submit` would for the order's shapes and places.

@@ -68,6 +68,13 @@ Counters* counters_of(const schedule::Batch& batch) { return as_request(batch.jo
 
 }  // namespace
 
+Place place_of(const Order& order) noexcept {
+  for (std::size_t i = 0; i < order.inputs.size(); ++i) {
+    if (order.inputs[i].place.on_card() && (order.resident.empty() || !order.resident[i])) return order.inputs[i].place;
+  }
+  return {};
+}
+
 Outputs Delivery::operator()(const Outputs::Specs& specs, std::vector<Tensor> results) const {
   for (std::size_t i = 0; i < results.size(); ++i) {
     Tensor& result = results[i];
@@ -119,7 +126,7 @@ void end_run(const schedule::Batch& batch, const trace::Run& run) {
   Duration queued{};
   for (const auto& job : batch.jobs) {
     as_request(job).shared = batch.jobs.size() > 1;
-    queued += std::max(run.started, job->arrival) - job->arrival;
+    queued += (std::max(run.started, job->arrival) - job->arrival) * as_request(job).callers;
     if (trace::Journey* journey = as_request(job).journey.get()) {
       journey->started = run.started;
       journey->ended = run.ended;

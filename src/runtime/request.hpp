@@ -17,7 +17,8 @@ struct Prepared;
 class Replica;
 struct Transfer;
 
-/// Pinned memory that a worker's client lends for one request: its inputs, laid out as one block, and room for results.
+/// Memory that a worker's client lends for one request: its inputs, laid out as one block, and room for results.
+/// Pinned, if the model is on a card.
 struct Loan {
   /// Points to the inputs. The client has the memory back once this has gone.
   std::shared_ptr<void> owner;
@@ -42,20 +43,25 @@ struct Order {
   [[nodiscard]] bool lends_inputs() const noexcept { return blocking && deadline == never; }
   /// The caller has more to send at once, so a quick copy matters more than sparing cores.
   bool streaming = false;
-  /// A trial's: run exactly as given, and not counted.
+  /// A trial's or a bundle's: run exactly as given, and not counted.
   bool internal = false;
+  /// How many callers' rows it holds.
+  std::uint64_t callers = 1;
   /// For each input, its owner if it is finished work of ours on the card, which needs no copy. May be empty.
   std::vector<std::shared_ptr<void>> resident;
   /// For each output, whether it stays where the model runs. May be empty.
   std::vector<bool> keep;
   /// A place in the queue that was taken beforehand.
   Admission::Ticket ticket;
-  /// Where set, the card reads the inputs where they are, and the results are not copied for the caller.
+  /// Where set, lanes read the inputs where they are, and the results are not copied for the caller.
   Loan pinned;
   std::shared_ptr<std::atomic<Progress>> progress;
   /// Where traced, a caller who waits shares the request's, so that it ends with the call.
   std::shared_ptr<trace::Journey> journey;
 };
+
+/// Where the caller's own inputs are, which is where its outputs go.
+[[nodiscard]] Place place_of(const Order& order) noexcept;
 
 /// How a request's results become the caller's own. A plain value, valid while its model's state lives.
 struct Delivery {
@@ -89,6 +95,7 @@ struct Request final : schedule::Job {
   Outputs::Specs output_specs;
   Delivery delivery;
   bool caller_delivers = false;
+  std::uint64_t callers = 1;
   std::vector<bool> keep;
   Loan pinned;
   std::shared_ptr<std::atomic<Progress>> progress;

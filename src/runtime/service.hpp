@@ -36,8 +36,8 @@ class Service : public std::enable_shared_from_this<Service> {
   [[nodiscard]] virtual const backend::Facts& facts() const noexcept = 0;
   /// The card that it runs on in this process, or the first of several; or null.
   [[nodiscard]] virtual Card* card() const noexcept = 0;
-  /// For each input, the axis along which a request past the model's range is split. Empty where none is.
-  [[nodiscard]] virtual std::vector<int> split_axes() const { return {}; }
+  /// The axes along which requests may be joined, or split where they are past the model's range. Empty where none may.
+  [[nodiscard]] virtual Batching batching() const { return {}; }
   /// Every request holds a ticket from here until it is done with the service.
   [[nodiscard]] virtual Admission& admission() const = 0;
 

@@ -28,11 +28,12 @@ Channel::Channel(Side side, os::Descriptor socket, std::unique_ptr<os::SharedMem
 }
 
 void Channel::send(const Message& message) {
+  std::string bytes;
+  message.write_to(bytes);
   {
     const std::scoped_lock lock(send_mutex_);
-    message.write_to(sending_);
     if (ended_) return;
-    if (!backlog_.empty() || !out_->write(sending_)) backlog_.push_back(sending_);
+    if (!backlog_.empty() || !out_->write(bytes)) backlog_.push_back(std::move(bytes));
     if (backlog_.empty() && out_->listeners > 0) return;
   }
   flush();
@@ -106,7 +107,7 @@ bool Channel::handle_all(bool wait_for_turn) {
       // A block is reused only after our message that gave it up. That order runs through the other process, and this
       // load makes it one that this process's threads, and ThreadSanitizer, can see.
       std::ignore = out_->written.load();
-      handler_(Message::parse(received_));
+      for (std::string_view rest = received_; !ended_ && !rest.empty();) handler_(Message::parse(Ring::next_in(rest)));
     }
   } catch (const std::exception&) {
     end();

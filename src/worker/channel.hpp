@@ -51,13 +51,13 @@ class Channel {
   Handler handler_;
   std::atomic<bool> ended_{false};
 
-  os::BriefMutex send_mutex_;
-  std::string sending_;
+  /// Those who send and the one who receives are on different cores, and share no cache line.
+  alignas(64) os::BriefMutex send_mutex_;
   /// What the ring had no room for. Bounded, as each message is for a call that holds a place in a queue.
   std::deque<std::string> backlog_;
-  std::atomic<bool> has_backlog_{false};
 
-  std::mutex receive_mutex_;
+  alignas(64) std::mutex receive_mutex_;
+  std::atomic<bool> has_backlog_{false};
   std::string received_;
   /// Only for the thread that serves.
   std::map<std::uint64_t, os::Descriptor> files_;

@@ -64,7 +64,9 @@ Message Message::parse(std::string_view bytes) {
 }
 
 void Message::write_to(std::string& bytes) const {
+  constexpr std::size_t usual_tensor = 48;
   bytes.clear();
+  bytes.reserve(sizeof header + usual_tensor * (tensors.size() + 1));
   put(bytes, header);
   put(bytes, static_cast<std::uint32_t>(tensors.size()));
   for (const TensorView& tensor : tensors) {

@@ -63,6 +63,8 @@ struct Header {
   std::uint64_t sequence = 0;
   /// How many steps of its sequence came before this one, since the last reset.
   std::uint64_t step = 0;
+  /// More than 1 for a bundle.
+  std::uint64_t callers = 1;
   /// On the steady clock, which all processes share.
   std::int64_t deadline = 0;
   Extent block;

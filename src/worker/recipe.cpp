@@ -16,7 +16,8 @@ void fields(auto& io, Report& it) { io(it.stats, it.description); }
 void fields(auto& io, Opened& it) {
   Signature& signature = it.facts.signature;
   io(signature.inputs, signature.outputs, signature.profiles, signature.axis_names, signature.any_rank,
-     it.facts.backend, it.facts.metadata, it.split_axes, it.is_on_card, it.process, it.sources, it.wants_example);
+     it.facts.backend, it.facts.metadata, it.batching.input_axes, it.batching.output_axes, it.is_on_card, it.process,
+     it.sources, it.wants_example);
 }
 
 void fields(auto& io, Recipe& it) {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "backend/engine.hpp"
+#include "runtime/batching.hpp"
 #include "treadle/options.hpp"
 #include "treadle/stats.hpp"
 
@@ -37,7 +38,7 @@ struct Recipe {
 /// The answer to `open`. A plain value.
 struct Opened {
   backend::Facts facts;
-  std::vector<int> split_axes;
+  runtime::Batching batching;
   bool is_on_card = false;
   int process = 0;
   Stamps sources;

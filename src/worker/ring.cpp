@@ -22,30 +22,39 @@ void copy_out(const Ring& ring, std::uint64_t position, void* to, std::size_t si
   std::memcpy(static_cast<char*>(to) + first, ring.bytes.data(), size - first);
 }
 
+[[noreturn]] void throw_damaged() { throw InvalidInput("the ring of messages is damaged"); }
+
 }  // namespace
 
 bool Ring::write(std::string_view message) {
   const auto size = static_cast<std::uint32_t>(message.size());
   const std::uint64_t end = written;
-  if (end - taken > capacity - sizeof size - size) return false;
+  const auto fits = [&](std::uint64_t start) { return end - start <= capacity - sizeof size - size; };
+  if (!fits(taken_seen) && !fits(taken_seen = taken.load())) return false;
   copy_in(*this, end, &size, sizeof size);
   copy_in(*this, end + sizeof size, message.data(), size);
   written = end + sizeof size + size;
   return true;
 }
 
-bool Ring::read(std::string& message) {
+bool Ring::read(std::string& messages) {
   const std::uint64_t start = taken;
   const std::uint64_t held = written - start;
   if (held == 0) return false;
-  std::uint32_t size = 0;
-  copy_out(*this, start, &size, sizeof size);
-  if (held > capacity || size > Message::most_bytes || sizeof size + size > held)
-    throw InvalidInput("the ring of messages is damaged");
-  message.resize(size);
-  copy_out(*this, start + sizeof size, message.data(), size);
-  taken = start + sizeof size + size;
+  if (held > capacity) throw_damaged();
+  messages.resize(held);
+  copy_out(*this, start, messages.data(), held);
+  taken = start + held;
   return true;
+}
+
+std::string_view Ring::next_in(std::string_view& messages) {
+  std::uint32_t size = 0;
+  messages.copy(reinterpret_cast<char*>(&size), sizeof size);
+  if (size > Message::most_bytes || sizeof size + size > messages.size()) throw_damaged();
+  const std::string_view message = messages.substr(sizeof size, size);
+  messages.remove_prefix(sizeof size + size);
+  return message;
 }
 
 }  // namespace treadle::worker

@@ -17,11 +17,14 @@ struct Ring {
 
   /// False if there is no room.
   [[nodiscard]] bool write(std::string_view message);
-  /// False if there is none. Throws InvalidInput if the ring is damaged.
-  [[nodiscard]] bool read(std::string& message);
+  /// Takes all the messages that are there, for `next_in`. False if there is none. Both throw InvalidInput for damage.
+  [[nodiscard]] bool read(std::string& messages);
+  [[nodiscard]] static std::string_view next_in(std::string_view& messages);
   [[nodiscard]] bool is_empty() const noexcept { return written == taken; }
 
   alignas(64) std::atomic<std::uint64_t> written;
+  /// The writer's last look at `taken`, which spares it a cache miss for each message.
+  alignas(64) std::atomic<std::uint64_t> taken_seen;
   alignas(64) std::atomic<std::uint64_t> taken;
   /// Threads that are polling. With none, a writer rings the bell, unless it has `rung` unheard.
   alignas(64) std::atomic<std::uint32_t> listeners;

@@ -1,12 +1,15 @@
 // Isolated models, in a worker with a simulated card.
 #include <csignal>
 #include <fstream>
+#include <numeric>
+#include <set>
 
 #include "os/files.hpp"
 #include "os/socket.hpp"
 #include "runtime/tuning/census.hpp"
 #include "support.hpp"
 #include "worker/channel.hpp"
+#include "worker/client/bundler.hpp"
 #include "worker/client/doors.hpp"
 #include "worker/recipe.hpp"
 
@@ -125,6 +128,112 @@ TEST(Worker, OnlyTheRequestsThatBringItDownFail) {
   }
   EXPECT_TRUE(eventually([&] { return model.healthy(); }));
   EXPECT_LE(model.stats().restarts, 4);
+}
+
+// Submits while the worker is stopped, to a model whose counts say that it is asked very often.
+std::vector<Future> submit_in_a_throng(const Model& model, const std::vector<Tensor>& requests) {
+  const Future first = model.submit(requests.front());
+  std::ignore = first.get();
+  runtime::Counters& counters = *first.completion()->counters();
+  const pid_t worker = worker_of(model);
+  kill(worker, SIGSTOP);
+  std::this_thread::sleep_for(5ms);
+  std::vector<Future> futures;
+  counters.accepted += 100;
+  for (const Tensor& request : requests) {
+    counters.accepted += 1'000'000'000;
+    counters.ended += 1'000'000'000;
+    futures.push_back(model.submit(request));
+  }
+  counters.accepted -= 100;
+  kill(worker, SIGCONT);
+  return futures;
+}
+
+TEST(Worker, SmallRequestsInAThrongShareTheirTripsAndKeepTheirOwnAnswers) {
+  const Plan plan("series");
+  const Model model = isolate(plan);
+  std::mt19937 random(3);
+  std::vector<Tensor> requests;
+  for (int i = 0; i < 600; ++i) requests.push_back(ramp({1 + std::int64_t(random() % 3), i % 50 < 40 ? 4 : 6}, i));
+  const std::vector<Future> futures = submit_in_a_throng(model, requests);
+  std::set<const void*> trips;
+  for (std::size_t i = 0; i < futures.size(); ++i) {
+    ASSERT_TRUE(answers(futures[i].get(), plan.toy, {requests[i]}));
+    trips.insert(futures[i].get()[0].owner().get());
+  }
+  EXPECT_LT(trips.size(), futures.size() / 3);
+  EXPECT_EQ(model.stats().pending, 0);
+}
+
+TEST(Worker, OfABundleOnlyTheRequestThatBringsItDownFails) {
+  const Plan plan("affine dies_at=-7");
+  const Model model = isolate(plan);
+  std::vector<Tensor> requests;
+  for (int i = 0; i < 100; ++i) requests.push_back(ramp({1, 4}, i == 80 ? -7 : i));
+  const std::vector<Future> futures = submit_in_a_throng(model, requests);
+  for (int i = 0; i < 100; ++i) {
+    EXPECT_TRUE(i != 80 ? answers(futures[i].get(), plan.toy, {requests[i]})
+                        : fails<DeviceLost>([&] { std::ignore = futures[i].get(); }, {"this request", "signal 9"}));
+  }
+  EXPECT_LE(model.stats().restarts, 2);
+}
+
+TEST(Worker, ABundleThatFailsOrGivesNaNIsSentApart) {
+  // A row of -1 fails its batch, and one of -2 spoils it.
+  const auto function = [](std::span<const TensorView> inputs) {
+    Tensor y = Tensor::copy_of(inputs.front());
+    if (std::ranges::count(y.values<float>(), -1) > 0) throw ModelError("minus one");
+    if (std::ranges::count(y.values<float>(), -2) > 0) std::ranges::fill(y.values<float>(), NAN);
+    return std::vector{y};
+  };
+  std::deque<std::function<void()>> trips;
+  const auto send = [&](runtime::Order& order, bool /*is_suspect*/) {
+    auto trip = std::make_shared<runtime::Completion>();
+    trips.emplace_back([=, x = Tensor::copy_of(order.inputs.front())] {
+      try {
+        trip->succeed({nullptr, function({{x.view()}})});
+      } catch (const ModelError&) {
+        trip->fail(std::current_exception());
+      }
+    });
+    return trip;
+  };
+  const runtime::Counters counters;
+  const auto door = std::make_shared<runtime::Admission>("door");
+  worker::Bundler bundler({{0}, {0}}, false, nullptr, counters, send);
+  std::vector<float> values(200);
+  std::iota(values.begin(), values.end(), 0);
+  values[100] = -1;
+  values[150] = -2;
+  std::vector<Future> futures;
+  for (const float& value : values) {
+    runtime::Order order{.inputs = {view(std::span(&value, 1), {1})}, .ticket = door->visit()};
+    bundler.add(order, futures.emplace_back(std::make_shared<runtime::Completion>()).completion());
+  }
+  EXPECT_LT(trips.size(), 30);
+  EXPECT_TRUE(futures[101].cancel());
+  for (; !trips.empty(); trips.pop_front()) trips.front()();
+  ASSERT_TRUE(door->wait_until_empty(Clock::now()));
+  EXPECT_TRUE(fails<ModelError>([&] { std::ignore = futures[100].get(); }, {"minus one"}));
+  EXPECT_TRUE(std::isnan(futures[150].get()[0].values<float>()[0]));
+  for (int i = 0; i < 200; ++i) {
+    if (values[i] >= 0 && i != 101) EXPECT_EQ(futures[i].get()[0].values<float>()[0], values[i]);
+  }
+}
+
+TEST(Worker, AFrozenOneIsAskedHowItIsOnlyOnce) {
+  const Plan plan("affine");
+  const Model model = isolate(plan);
+  const Model other = isolate(plan);
+  const pid_t worker = worker_of(model);
+  std::ignore = other(ramp({1, 4}));
+  kill(worker, SIGSTOP);
+  // With a wait for each, this would outlast the worker, which is replaced after 10 s of silence.
+  for (int i = 0; i < 100; ++i) ASSERT_EQ((i % 2 == 0 ? model : other).stats().restarts, 0);
+  EXPECT_EQ(other.stats().requests, 1);
+  kill(worker, SIGCONT);
+  EXPECT_TRUE(eventually([&] { return other.stats().batches == 1; }));
 }
 
 TEST(Worker, AModelThatBringsItDownAsItLoadsIsRefusedAndTheOthersCarryOn) {
@@ -263,10 +372,11 @@ TEST(Worker, DamagedMessagesAndRingsAreRefusedOrReadWithinBounds) {
       if (round % 3 == 0) std::ignore = Message::parse(bytes);
       if (round % 3 == 1) std::ignore = unpack_recipe({{view(bytes, {std::ssize(bytes)})}});
       if (round % 3 != 2) continue;
-      ring->written = ring->taken = random();
+      ring->written = ring->taken = ring->taken_seen = random();
       ASSERT_TRUE(ring->write(bytes));
       ring->taken += random() % 3;
-      std::ignore = ring->read(bytes);
+      ASSERT_TRUE(ring->read(bytes));
+      for (std::string_view rest = bytes; !rest.empty();) std::ignore = Ring::next_in(rest);
     } catch (const InvalidInput&) {
       ++refusals;
     }

@@ -35,13 +35,15 @@ void read_ring(std::string_view bytes) {
   static const auto ring = std::make_unique<Ring>();
   std::array<std::uint64_t, 2> counts{};
   bytes.remove_prefix(bytes.copy(reinterpret_cast<char*>(counts.data()), sizeof counts));
-  ring->taken = counts[0];
+  ring->taken = ring->taken_seen = counts[0];
   ring->written = counts[1];
   for (std::size_t i = 0; i < bytes.size(); ++i) ring->bytes[(counts[0] + i) % Ring::capacity] = bytes[i];
   std::ignore = ring->write(bytes);
-  std::string message;
-  for (int count = 0; count < 8 && ring->read(message); ++count)
-    require(message.size() <= Message::most_bytes, "no message is over the limit");
+  std::string messages;
+  if (!ring->read(messages)) return;
+  std::string_view rest = messages;
+  for (int count = 0; count < 8 && !rest.empty(); ++count)
+    require(Ring::next_in(rest).size() <= Message::most_bytes, "no message is over the limit");
 }
 
 template <auto unpack>
@@ -74,7 +76,7 @@ std::vector<std::string> samples() {
   std::string message;
   Message{{.kind = Kind::run, .call = 7}, {{.shape = {2, 3}}, {.dtype = DType::int64}}, "text"}.write_to(message);
   const std::array<std::uint64_t, 3> ring{Ring::capacity - 2, Ring::capacity + 6, 4};
-  Opened opened{.split_axes = {0, 0}, .sources = {{"a", "b"}}};
+  Opened opened{.batching = {{0, 0}, {0}}, .sources = {{"a", "b"}}};
   opened.facts.signature.inputs = opened.facts.signature.outputs = {{"x", DType::float32, {-1, 3}}};
   opened.facts.signature.profiles = {{.shapes = {{{1, 3}, {2, 3}, {4, 3}}}}};
   std::string of_no_type = bytes_of(pack(opened));

@@ -6,7 +6,42 @@
 
 namespace treadle::worker {
 
+// Small blocks are all of one size and are reused as they are, as cutting and joining costs more than a small request.
 Block Arena::allocate(std::size_t bytes) {
+  constexpr std::size_t small_bytes = 33 * 256;
+  constexpr std::size_t most_spare = 1024;
+  if (bytes > small_bytes) return cut(bytes);
+  std::unique_lock lock(spare_mutex_);
+  Block block;
+  if (!spare_.empty()) {
+    block = std::move(spare_.back());
+    spare_.pop_back();
+  }
+  spare_.reserve(most_spare);
+  lock.unlock();
+  if (!block.memory) block = cut(small_bytes);
+  const Extent extent{block.extent.slab, block.extent.offset, bytes};
+  void* start = block.memory.get();
+  auto keep = [this, block = std::move(block)](void*) mutable {
+    Block spent = std::move(block);
+    const std::scoped_lock keeping(spare_mutex_);
+    if (spare_.size() < spare_.capacity()) spare_.push_back(std::move(spent));
+  };
+  return {{start, std::move(keep)}, extent};
+}
+
+void Arena::trim() {
+  free_spare();
+  pool_.trim();
+}
+
+void Arena::free_spare() {
+  std::vector<Block> spare;
+  const std::scoped_lock lock(spare_mutex_);
+  spare.swap(spare_);
+}
+
+Block Arena::cut(std::size_t bytes) {
   device::Handle memory = pool_.allocate(bytes);
   const auto* start = static_cast<const std::byte*>(memory.get());
   const std::scoped_lock lock(mutex_);
@@ -50,6 +85,7 @@ void Arena::shrink_later() {
   runtime::chores().post([this] {
     do {
       std::this_thread::sleep_for(std::chrono::seconds(2));
+      free_spare();
       pool_.trim_if_oversized();
     } while (bytes() > worth_keeping);
     is_shrinking_ = false;

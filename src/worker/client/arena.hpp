@@ -28,7 +28,7 @@ class Arena {
   /// Sends every slab down `channel`, and each later one; or, given none, stops.
   void share_through(std::shared_ptr<Channel> channel);
   void share_again(std::uint64_t name);
-  void trim() { pool_.trim(); }
+  void trim();
   [[nodiscard]] std::size_t bytes() const { return pool_.reserved(); }
 
  private:
@@ -37,10 +37,15 @@ class Arena {
     std::unique_ptr<os::SharedMemory> memory;
   };
 
+  [[nodiscard]] Block cut(std::size_t bytes);
+  void free_spare();
   [[nodiscard]] device::Handle add_slab(std::size_t bytes);
   void shrink_later();
 
-  os::BriefMutex mutex_;
+  alignas(64) os::BriefMutex spare_mutex_;
+  std::vector<Block> spare_;
+
+  alignas(64) os::BriefMutex mutex_;
   std::map<const std::byte*, Slab> slabs_;
   std::uint64_t slabs_made_ = 0;
   std::shared_ptr<Channel> channel_;

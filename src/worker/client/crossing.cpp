@@ -32,11 +32,9 @@ Tensor upload(const TensorView& result, Place place) {
 
 }  // namespace
 
-Place copy_in(std::span<const TensorView> shared, std::span<const TensorView> given, Reader reader) {
-  Place place;
+void copy_in(std::span<const TensorView> shared, std::span<const TensorView> given, Reader reader) {
   for (std::size_t i = 0; i < given.size(); ++i) {
     if (given[i].place.on_card()) {
-      if (!place.on_card()) place = given[i].place;
       through_pinned(given[i], [&](device::Device& device, const TensorView& pinned) {
         device.copy_tensor(pinned, given[i], given[i].place.stream);
         device.drain(given[i].place.stream);
@@ -48,7 +46,6 @@ Place copy_in(std::span<const TensorView> shared, std::span<const TensorView> gi
       runtime::copy_for_card(shared[i], given[i], reader == Reader::idle_card);
     }
   }
-  return place;
 }
 
 std::vector<Tensor> copy_out(std::vector<Tensor> shared, Place place) {

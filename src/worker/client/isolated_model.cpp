@@ -130,22 +130,44 @@ runtime::Admission::Ticket IsolatedModel::reserve(const Order& order) {
   return admission().enter(bytes + here().remotes.front()->room_for(bytes), order.options, order.deadline, [] {});
 }
 
+Bundler& IsolatedModel::bundler() {
+  return bundler_.get([&] {
+    // A limit on rows is the user's word on what the model should be given.
+    const runtime::Batching batching = recipe_.options.max_batch == 0 ? opened_.batching : runtime::Batching();
+    return Bundler(batching, opened_.is_on_card, output_specs_, *here().counters,
+                   [this](Order& order, bool is_suspect) {
+                     return send(*choose_remote(), order, {{.kind = Kind::run, .suspect = is_suspect}}, output_specs_);
+                   });
+  });
+}
+
+void IsolatedModel::admit(Order& order) {
+  facts().signature.check_ranges(order.inputs, opened_.batching.input_axes);
+  if (!order.ticket) order.ticket = reserve(order);
+}
+
 std::shared_ptr<Completion> IsolatedModel::submit(Order order) {
-  std::shared_ptr<Completion> completion = start(*choose_remote(), order);
-  runtime::expire_at(order.deadline, completion);
+  admit(order);
+  if (!bundler().wants(order)) {
+    std::shared_ptr<Completion> completion = send(*choose_remote(), order, {{.kind = Kind::run}}, output_specs_);
+    runtime::expire_at(order.deadline, completion);
+    return completion;
+  }
+  auto completion = std::make_shared<Completion>(here().counters);
+  try {
+    bundler().add(order, completion);
+  } catch (const std::exception&) {
+    completion->fail(runtime::current_error());
+    throw;
+  }
   return completion;
 }
 
 Outputs IsolatedModel::call(Order order) {
+  admit(order);
   Remote& remote = *choose_remote();
   order.blocking = true;
-  return collect(remote, *start(remote, order), order, output_specs_);
-}
-
-std::shared_ptr<Completion> IsolatedModel::start(Remote& remote, Order& order) {
-  facts().signature.check_ranges(order.inputs, opened_.split_axes);
-  if (!order.ticket) order.ticket = reserve(order);
-  return send(remote, order, {{.kind = Kind::run}}, output_specs_);
+  return collect(remote, *send(remote, order, {{.kind = Kind::run}}, output_specs_), order, output_specs_);
 }
 
 std::shared_ptr<Completion> IsolatedModel::send(Remote& remote, Order& order, Message how, Outputs::Specs outputs,
@@ -154,6 +176,7 @@ std::shared_ptr<Completion> IsolatedModel::send(Remote& remote, Order& order, Me
   const runtime::Admission::Ticket visit = order.ticket.companion();
   remote.prepare();
   how.header.model = token_;
+  how.header.callers = order.callers;
   how.header.priority = order.options.priority;
   how.header.deadline = order.deadline.time_since_epoch().count();
   const std::size_t bytes = runtime::total_bytes(order.inputs);
@@ -162,13 +185,14 @@ std::shared_ptr<Completion> IsolatedModel::send(Remote& remote, Order& order, Me
   call.message.text = std::move(how.text);
   const bool is_busy = remote.burden() > 4 && !order.streaming;
   const Reader reader = !opened_.is_on_card ? Reader::host : is_busy ? Reader::busy_card : Reader::idle_card;
-  const Place place = copy_in(call.message.tensors, order.inputs, reader);
+  copy_in(call.message.tensors, order.inputs, reader);
 
-  auto completion = std::make_shared<Completion>(here().counters);
+  auto completion = std::make_shared<Completion>(order.internal ? nullptr : here().counters);
   // Whether a step has changed its sequence's state is known only in the worker.
   if (how.header.kind == Kind::step) std::ignore = completion->begin();
-  const auto awaited = std::make_shared<Awaited>(Awaited{std::move(order.ticket), completion, std::move(outputs), place,
-                                                         order.blocking, remote.presence(), std::move(owner)});
+  const auto awaited =
+      std::make_shared<Awaited>(Awaited{std::move(order.ticket), completion, std::move(outputs), place_of(order),
+                                        order.blocking, remote.presence(), std::move(owner)});
   call.answer = [awaited, &remote, bytes](std::vector<Tensor> results, const std::exception_ptr& error) {
     std::size_t result_bytes = 0;
     for (const Tensor& result : results) result_bytes += aligned(result.bytes());
@@ -200,10 +224,7 @@ Outputs IsolatedModel::collect(Remote& remote, Completion& completion, const Ord
   if (spin) remote.link().listen(completion, std::min(order.deadline, start + brief));
   completion.await(order.deadline, order.options.while_waiting, spin && Clock::now() - start < brief);
   if (const bool is_quick = Clock::now() - start < brief; is_quick != was_quick) answers_quickly = is_quick;
-  const auto on_card =
-      std::ranges::find_if(order.inputs, [](const TensorView& input) { return input.place.on_card(); });
-  return {outputs, copy_out(std::move(completion.outputs()).release(),
-                            on_card != order.inputs.end() ? on_card->place : Place())};
+  return {outputs, copy_out(std::move(completion.outputs()).release(), place_of(order))};
 }
 
 std::size_t IsolatedModel::appetite(const Order& order) const {
@@ -244,6 +265,7 @@ bool IsolatedModel::healthy() const {
 
 void IsolatedModel::drop(const std::exception_ptr& reason) {
   if (!reason) return;
+  if (Bundler* holding = bundler_.find()) holding->flush();
   for (const auto& remote : here().remotes) remote->link().drop(token_, reason);
 }
 

@@ -98,7 +98,7 @@ std::uint64_t Link::send(Call call) {
 std::uint64_t Link::send_locked(Call call) {
   const std::uint64_t number = call.message.header.call = ++calls_made_;
   channel_->send(call.message);
-  calls_.emplace_hint(calls_.end(), number, Sent{std::move(call)});
+  calls_.emplace(number, Sent{std::move(call)});
   return number;
 }
 
@@ -113,6 +113,16 @@ void Link::abandon(std::uint64_t number) {
 void Link::tell(const Message& message) {
   const std::scoped_lock lock(mutex_);
   if (channel_) channel_->send(message);
+}
+
+void Link::note_unanswered(std::weak_ptr<void> question) {
+  const std::scoped_lock lock(mutex_);
+  unanswered_ = std::move(question);
+}
+
+bool Link::is_silent() {
+  const std::scoped_lock lock(mutex_);
+  return !unanswered_.expired();
 }
 
 void Link::listen(const runtime::Completion& completion, Time until) {
@@ -132,6 +142,7 @@ void Link::connect() {
                                        [this, source](Message message) { handle(*source, std::move(message)); });
   *source = channel_.get();
   is_greeted_ = false;
+  unanswered_.reset();
   os::start_thread("treadle-link", [this, channel = channel_] {
     const runtime::ServingScope serving;
     // The rest of a batch's answers are close behind the first.
@@ -182,7 +193,9 @@ void Link::resend() {
     loading[call.message.header.model] = {call.endings, call.message.header.suspect};
     if (call.is_on_trial) to_blame.insert(call.message.header.model);
   }
-  auto caught = std::exchange(calls_, {});
+  // In the order of their making, which a sequence's steps need.
+  std::map<std::uint64_t, Sent> caught(std::move_iterator(calls_.begin()), std::move_iterator(calls_.end()));
+  calls_.clear();
   for (const auto& [model, tenant] : tenants_) {
     if (to_blame.contains(model) || (tenant->is_broken() && !loading.contains(model))) continue;
     Call opening = tenant->opening();
@@ -194,7 +207,9 @@ void Link::resend() {
     const bool has_no_model = to_blame.contains(call.message.header.model);
     // A load that was cut short has been sent afresh.
     if (is_load(call) && !has_no_model) call.answer = nullptr;
-    if (!call.answer || call.is_abandoned || call.is_on_trial || has_no_model) {
+    // A bundle's requests stand trial one by one, once it has been told of the loss.
+    const bool is_suspect_bundle = call.message.header.callers > 1 && call.message.header.suspect != 0;
+    if (!call.answer || call.is_abandoned || call.is_on_trial || has_no_model || is_suspect_bundle) {
       buried_.push_back(std::move(call));
       continue;
     }
@@ -223,25 +238,37 @@ void Link::handle(const Channel* from, Message message) {
   call.is_on_trial = header.kind == Kind::trying;
   if (call.is_on_trial) return;
 
-  std::vector<Tensor> results;
+  if (header.kind == Kind::done || header.kind == Kind::released) {
+    auto ended = calls_.extract(found);
+    lock.unlock();
+    return finish(std::move(ended.mapped()), std::move(message));
+  }
   std::exception_ptr error;
   try {
     if (header.kind == Kind::wants_room) return give_room(call, header.block.bytes);
-    if (header.kind == Kind::failed) {
-      error = error_in(message);
-    } else if (header.kind == Kind::done) {
-      results = results_of(call, std::move(message.tensors));
-    } else if (call.answer) {
-      throw Cancelled("the request was cancelled");
-    }
+    error = error_in(message);
   } catch (const std::exception&) {
     error = runtime::current_error();
-    if (header.kind == Kind::wants_room) channel_->send({{.kind = Kind::cancel, .call = header.call}});
+    channel_->send({{.kind = Kind::cancel, .call = header.call}});
   }
   const auto answer = std::exchange(call.answer, nullptr);
-  if (header.kind == Kind::done || header.kind == Kind::released) calls_.erase(found);
   lock.unlock();
-  if (answer) answer(std::move(results), error);
+  if (answer) answer({}, error);
+}
+
+void Link::finish(Sent call, Message message) {
+  if (!call.answer) return;
+  std::vector<Tensor> results;
+  std::exception_ptr error;
+  try {
+    if (message.header.kind == Kind::released) throw Cancelled("the request was cancelled");
+    results = results_of(call, std::move(message.tensors));
+  } catch (const std::exception&) {
+    error = runtime::current_error();
+  }
+  // Before the caller hears, so that its next request finds the memory free.
+  call.block = call.spill = {};
+  call.answer(std::move(results), error);
 }
 
 void Link::greet(std::unique_lock<os::BriefMutex>& lock, const std::string& last_ending) {

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <unordered_map>
 
 #include "runtime/admission.hpp"
 #include "runtime/completion.hpp"
@@ -60,6 +61,9 @@ class Link {
   void abandon(std::uint64_t number);
   /// A message that needs no answer, and means nothing to a later worker.
   void tell(const Message& message);
+  /// The worker was too slow to say how it is. It then counts as silent until the link has let go of `question`.
+  void note_unanswered(std::weak_ptr<void> question);
+  [[nodiscard]] bool is_silent();
   /// Takes the worker's messages on this thread for a moment, until `completion` has ended.
   void listen(const runtime::Completion& completion, Time until);
 
@@ -73,6 +77,8 @@ class Link {
     int endings = 0;
   };
 
+  using Calls = std::unordered_map<std::uint64_t, Sent>;
+
   std::uint64_t send_locked(Call call);
   void connect();
   void reconnect(const std::shared_ptr<Channel>& ended);
@@ -80,6 +86,7 @@ class Link {
   void disconnect();
   static void note_ending(Sent& call);
   void handle(const Channel* from, Message message);
+  static void finish(Sent call, Message message);
   void greet(std::unique_lock<os::BriefMutex>& lock, const std::string& last_ending);
   void give_room(Sent& call, std::size_t bytes);
   [[nodiscard]] static std::vector<Tensor> results_of(const Sent& call, std::vector<TensorView> views);
@@ -92,13 +99,14 @@ class Link {
   std::shared_ptr<Channel> channel_;
   bool is_greeted_ = false;
   int silent_workers_ = 0;
+  std::weak_ptr<void> unanswered_;
   std::map<std::uint64_t, std::shared_ptr<Tenant>> tenants_;
-  std::map<std::uint64_t, Sent> calls_;
+  Calls calls_;
   std::uint64_t calls_made_ = 0;
   /// Calls that end with a worker. They wait for the next one, which knows why, and shows that the last has gone.
   std::vector<Sent> buried_;
   /// Calls that were still out when the last model left. Their worker may write to them until their channel ends.
-  std::map<const Channel*, std::map<std::uint64_t, Sent>> orphans_;
+  std::map<const Channel*, Calls> orphans_;
 };
 
 }  // namespace treadle::worker

@@ -110,7 +110,8 @@ Report Remote::report() {
     return carried_.restarts;
   }();
   try {
-    if (is_ready()) fresh = unpack_report(views_of(ask(Kind::report, {}, Clock::now() + 1s, nullptr)));
+    if (is_ready() && !link_.is_silent())
+      fresh = unpack_report(views_of(ask(Kind::report, {}, Clock::now() + 250ms, nullptr)));
   } catch (const Error&) {
     fresh.reset();
   }
@@ -199,6 +200,7 @@ std::vector<Tensor> Remote::ask(Kind kind, const std::vector<Tensor>& inputs, Ti
   };
   link_.send(std::move(call));
   completion->await(deadline, while_waiting, false);
+  if (kind == Kind::report && completion->error() && state_ == State::ready) link_.note_unanswered(completion);
   return std::move(completion->outputs()).release();
 }
 

@@ -26,7 +26,7 @@ class Remote final : public Link::Tenant, public std::enable_shared_from_this<Re
   void prepare();
   /// Whether it can answer now. Waits only in a forked child that is asking for the first time.
   [[nodiscard]] bool is_ready();
-  /// What the worker last said, if it says nothing within a second.
+  /// What the worker last said, if it says nothing within a moment, or still owes any model such an answer.
   [[nodiscard]] Report report();
   /// The worker's, or 0 while the model is in none.
   [[nodiscard]] int process() const noexcept { return state_ == State::ready ? process_.load() : 0; }

@@ -83,7 +83,7 @@ const Model& Hosted::model() const {
 
 Opened Hosted::opened() const {
   const runtime::Service& service = *model().state();
-  return {service.facts(), service.split_axes(), service.card() != nullptr, os::process_number(), sources_};
+  return {service.facts(), service.batching(), service.card() != nullptr, os::process_number(), sources_};
 }
 
 std::shared_ptr<runtime::Completion> Hosted::warm_up(std::vector<Shape> shapes) {

@@ -7,8 +7,15 @@
 
 namespace treadle::worker {
 
-using runtime::total_bytes;
-using runtime::views_of;
+namespace {
+
+std::size_t room_needed(const std::vector<Tensor>& results) {
+  std::size_t bytes = 0;
+  for (const Tensor& result : results) bytes += aligned(result.bytes());
+  return bytes;
+}
+
+}  // namespace
 
 Reply::~Reply() {
   if (!is_done_) tell(Kind::released);
@@ -24,7 +31,7 @@ void Reply::borrow(std::shared_ptr<Slab> slab, const Extent& extent, std::vector
   room_ = place_in(block, inputs);
   start_ = block.data();
   inputs_ = std::move(inputs);
-  slabs_.push_back(std::move(slab));
+  (slab_ ? spill_slab_ : slab_) = std::move(slab);
 }
 
 void Reply::tell(Kind kind, std::string_view text) const {
@@ -34,7 +41,7 @@ void Reply::tell(Kind kind, std::string_view text) const {
 void Reply::fail(const std::exception_ptr& error) const { channel_->send(failure_of(header_.call, error)); }
 
 bool Reply::is_quick(const std::vector<Tensor>& results) const {
-  return are_in_place(results) || total_bytes(views_of(results)) <= runtime::quick_bytes;
+  return are_in_place(results) || room_needed(results) <= runtime::quick_bytes;
 }
 
 bool Reply::take(std::vector<Tensor> results) {
@@ -46,16 +53,14 @@ bool Reply::take(std::vector<Tensor> results) {
     result = in_place ? Tensor(result.view(), nullptr) : Tensor::copy_of(result);
   }
   results_ = std::move(results);
-  return block_size(views_of(results_)) <= room_.size();
+  return room_needed(results_) <= room_.size();
 }
 
 void Reply::send() {
-  const std::vector<Tensor> results = std::exchange(results_, {});
-  Message done{{.kind = Kind::done, .call = header_.call}, views_of(results)};
-  if (const std::size_t bytes = block_size(done.tensors); bytes > room_.size()) {
-    results_ = results;
+  if (const std::size_t bytes = room_needed(results_); bytes > room_.size())
     return channel_->send({{.kind = Kind::wants_room, .call = header_.call, .block = {.bytes = bytes}}});
-  }
+  const std::vector<Tensor> results = std::exchange(results_, {});
+  Message done{{.kind = Kind::done, .call = header_.call}, runtime::views_of(results)};
   place_in(room_, done.tensors);
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (done.tensors[i].data != results[i].data()) copy_on_host(done.tensors[i], results[i]);

@@ -23,7 +23,7 @@ class Reply {
 
   [[nodiscard]] const Header& header() const noexcept { return header_; }
   [[nodiscard]] const std::vector<TensorView>& inputs() const noexcept { return inputs_; }
-  [[nodiscard]] Slab& slab() const noexcept { return *slabs_.front(); }
+  [[nodiscard]] Slab& slab() const noexcept { return *slab_; }
   [[nodiscard]] std::byte* start() const noexcept { return start_; }
   [[nodiscard]] std::span<std::byte> room() const noexcept { return room_; }
   [[nodiscard]] std::atomic<runtime::Progress>& progress() const noexcept { return *progress_; }
@@ -43,7 +43,9 @@ class Reply {
 
   std::shared_ptr<Channel> channel_;
   Header header_;
-  std::vector<std::shared_ptr<Slab>> slabs_;
+  /// Of the call's own block, and of the room that it was given later.
+  std::shared_ptr<Slab> slab_;
+  std::shared_ptr<Slab> spill_slab_;
   std::vector<TensorView> inputs_;
   std::byte* start_ = nullptr;
   std::span<std::byte> room_;

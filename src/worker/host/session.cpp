@@ -26,6 +26,16 @@ std::vector<Tensor> copies_of(std::span<const TensorView> views) {
 
 }  // namespace
 
+template <class Body>
+void Session::attempt(const Call& call, const Body& body) noexcept {
+  try {
+    body();
+  } catch (...) {
+    std::ignore = take_open(call->header().call);
+    call->fail(runtime::current_error());
+  }
+}
+
 void Session::serve(os::Descriptor socket, const os::Descriptor& memory) {
   channel_ =
       std::make_shared<Channel>(Channel::Side::worker, std::move(socket), std::make_unique<os::SharedMemory>(memory),
@@ -72,7 +82,10 @@ void Session::handle(Message message) {
     return;
   }
   const bool is_new = header.kind != Kind::more_room;
-  const Open open = is_new ? Open{std::make_shared<Reply>(channel_, header)} : take_open(header.call);
+  // A call reaches the channel by way of this session, and so keeps both alive.
+  const Open open =
+      is_new ? Open{std::make_shared<Reply>(std::shared_ptr<Channel>(shared_from_this(), channel_.get()), header)}
+             : take_open(header.call);
   if (!is_new && !open.wants_room) return;
   const Call& call = open.call;
   attempt(call, [&] {
@@ -97,25 +110,24 @@ void Session::begin(const Call& call, std::string text) {
     const std::scoped_lock lock(mutex_);
     open_.try_emplace(header.call, Open{call, hosted});
   }
-  hosted->loaded().run([self = shared_from_this(), call, hosted, text = std::move(text)] {
-    self->attempt(call, [&] { self->queue(call, hosted, text); });
-  });
+  hosted->loaded().run(
+      [this, call, hosted, text = std::move(text)] { attempt(call, [&] { queue(call, hosted, text); }); });
 }
 
 void Session::close(const Call& call, Shared hosted) {
   const bool is_last = hosted->leave();
   // Closing waits for the card, and the answer says that the memory is free.
-  runtime::chores().post([self = shared_from_this(), call, is_last, hosted = std::move(hosted)]() mutable {
+  runtime::chores().post([this, call, is_last, hosted = std::move(hosted)]() mutable {
     {
-      const std::scoped_lock lock(self->mutex_);
-      std::erase_if(self->streams_, [&](const auto& stream) { return stream.second.model == call->header().model; });
+      const std::scoped_lock lock(mutex_);
+      std::erase_if(streams_, [&](const auto& stream) { return stream.second.model == call->header().model; });
     }
     // A thread that has just answered its last request may hold it a moment longer.
     const Time until = Clock::now() + std::chrono::seconds(2);
     while (is_last && hosted.use_count() > 1 && Clock::now() < until)
       std::this_thread::sleep_for(std::chrono::microseconds(200));
     hosted.reset();
-    self->attempt(call, [&] { self->answer(call, {}); });
+    attempt(call, [&] { answer(call, {}); });
   });
 }
 
@@ -126,18 +138,17 @@ void Session::open(const Call& call) {
   if (!is_new) return answer_once_loaded(call, hosted);
   const bool is_suspect = call->header().suspect != 0;
   Quarantine& quarantine = worker_.quarantine();
-  quarantine.enter(is_suspect ? Role::suspect : Role::free,
-                   [=, &quarantine, self = shared_from_this(), hosted = hosted] {
-                     if (is_suspect) call->tell(Kind::trying);
-                     quarantine.count_load(1);
-                     // A load may take minutes, so other work goes on beside it unless it is the suspect.
-                     if (!is_suspect) quarantine.leave();
-                     runtime::chores().post([=, &quarantine] {
-                       self->load(call, hosted, recipe);
-                       quarantine.count_load(-1);
-                       if (is_suspect) quarantine.leave();
-                     });
-                   });
+  quarantine.enter(is_suspect ? Role::suspect : Role::free, [=, &quarantine, this, hosted = hosted] {
+    if (is_suspect) call->tell(Kind::trying);
+    quarantine.count_load(1);
+    // A load may take minutes, so other work goes on beside it unless it is the suspect.
+    if (!is_suspect) quarantine.leave();
+    runtime::chores().post([=, this, &quarantine] {
+      load(call, hosted, recipe);
+      quarantine.count_load(-1);
+      if (is_suspect) quarantine.leave();
+    });
+  });
 }
 
 void Session::load(const Call& call, const Shared& hosted, Recipe recipe) {
@@ -158,22 +169,19 @@ void Session::load(const Call& call, const Shared& hosted, Recipe recipe) {
 }
 
 void Session::answer_once_loaded(const Call& call, const Shared& hosted) {
-  hosted->loaded().run([self = shared_from_this(), call, hosted] {
-    self->attempt(call, [&] { self->answer(call, pack(hosted->opened())); });
-  });
+  hosted->loaded().run([this, call, hosted] { attempt(call, [&] { answer(call, pack(hosted->opened())); }); });
 }
 
 void Session::queue(const Call& call, const Shared& hosted, const std::string& text) {
   const Model& model = hosted->model();
   const Header& header = call->header();
   if (header.kind == Kind::report) {
-    return runtime::chores().post([self = shared_from_this(), call, hosted, &model] {
-      self->attempt(call, [&] { self->answer(call, pack(Report{model.stats(), model.describe()})); });
+    return runtime::chores().post([this, call, hosted, &model] {
+      attempt(call, [&] { answer(call, pack(Report{model.stats(), model.describe()})); });
     });
   }
   const Role role = header.suspect != 0 ? Role::suspect : header.kind == Kind::step ? Role::ordered : Role::free;
-  worker_.quarantine().enter(role,
-                             [self = shared_from_this(), call, hosted, text] { self->start(call, hosted, text); });
+  worker_.quarantine().enter(role, [this, call, hosted, text] { start(call, hosted, text); });
 }
 
 void Session::start(const Call& call, const Shared& hosted, const std::string& text) {
@@ -201,16 +209,16 @@ void Session::start(const Call& call, const Shared& hosted, const std::string& t
     call->fail(std::make_exception_ptr(DeviceLost("the sequence's state was lost with a worker; reset the sequence")));
     return worker_.quarantine().leave();
   }
-  completion->on_end(
-      [self = shared_from_this(), call, hosted, ended = completion.get()] { self->end(call, hosted, *ended); });
+  completion->on_end([this, call, hosted, ended = completion.get()] { end(call, hosted, *ended); });
 }
 
 std::shared_ptr<runtime::Completion> Session::submit(const Call& call, runtime::Service& model) {
   runtime::Order order = model.order_for(call->inputs(), {.priority = call->header().priority});
   order.deadline = deadline_of(call->header());
+  order.callers = call->header().callers;
   // It has a place in its client's queue, and waiting for another would hold up that client's other models.
   order.ticket = model.admission().visit();
-  if (model.card() != nullptr && call->slab().pin(*model.card())) order.pinned = {{call, call->start()}, call->room()};
+  if (model.card() == nullptr || call->slab().pin(*model.card())) order.pinned = {{call, call->start()}, call->room()};
   order.progress = {call, &call->progress()};
   return model.submit(std::move(order));
 }
@@ -239,9 +247,9 @@ std::shared_ptr<runtime::Completion> Session::step(const Call& call, runtime::Se
 void Session::end(const Call& call, const Shared& hosted, runtime::Completion& completion) {
   const std::exception_ptr error = hosted->note_end(completion.error());
   if (error && call->header().kind == Kind::run && hosted->clashed_with_capture(error) && call->may_try_again()) {
-    return runtime::chores().post([self = shared_from_this(), call, hosted] {
+    return runtime::chores().post([this, call, hosted] {
       std::this_thread::sleep_for(std::chrono::milliseconds(20));
-      self->start(call, hosted, "");
+      start(call, hosted, "");
     });
   }
   std::ignore = take_open(call->header().call);
@@ -253,9 +261,9 @@ void Session::end(const Call& call, const Shared& hosted, runtime::Completion& c
   if (call->header().suspect == 0) worker_.note_useful();
   std::vector<Tensor> results = std::move(completion.outputs()).release();
   const bool is_quick = call->is_quick(results);
-  auto finish = [self = shared_from_this(), call, results = std::move(results)]() mutable {
-    self->attempt(call, [&] { self->answer(call, std::move(results)); });
-    self->worker_.quarantine().leave();
+  auto finish = [this, call, results = std::move(results)]() mutable {
+    attempt(call, [&] { answer(call, std::move(results)); });
+    worker_.quarantine().leave();
   };
   is_quick ? finish() : runtime::helpers().post(std::move(finish));
 }
@@ -266,15 +274,6 @@ void Session::answer(const Call& call, std::vector<Tensor> results) {
     if (!has_ended_) open_[call->header().call] = {.call = call, .wants_room = true};
   }
   call->send();
-}
-
-void Session::attempt(const Call& call, const std::function<void()>& body) noexcept {
-  try {
-    body();
-  } catch (...) {
-    std::ignore = take_open(call->header().call);
-    call->fail(runtime::current_error());
-  }
 }
 
 Session::Open Session::take_open(std::uint64_t call) {

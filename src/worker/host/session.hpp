@@ -55,7 +55,8 @@ class Session : public std::enable_shared_from_this<Session> {
   void end(const Call& call, const Shared& hosted, runtime::Completion& completion);
   void answer(const Call& call, std::vector<Tensor> results);
   /// Runs `body`, and fails the call with what it throws.
-  void attempt(const Call& call, const std::function<void()>& body) noexcept;
+  template <class Body>
+  void attempt(const Call& call, const Body& body) noexcept;
   [[nodiscard]] Open take_open(std::uint64_t call);
 
   Worker& worker_;
@@ -64,7 +65,7 @@ class Session : public std::enable_shared_from_this<Session> {
   Slabs slabs_;
   std::map<std::uint64_t, Shared> models_;
 
-  os::BriefMutex mutex_;
+  alignas(64) os::BriefMutex mutex_;
   std::unordered_map<std::uint64_t, Open> open_;
   std::map<std::uint64_t, Stream> streams_;
   std::atomic<bool> has_ended_{false};
