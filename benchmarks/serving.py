@@ -68,31 +68,26 @@ def ceiling(work: str) -> None:
 def main(peers: str, *works: str) -> None:
     works, answers = works or tuple(CONNECTIONS), {}
     print("Requests/s (median and p99 in ms), and host memory.")
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = pathlib.Path(folder)
-        launcher = Launcher(pathlib.Path(peers), scratch)
-        try:
-            # Each by itself, as a model times its batches while it loads.
-            for work in works:
-                with going_on():
-                    server = launcher.treadle(work)
-                    server.wait_until_ready()
-                    measure(server, work, CONNECTIONS[work], answers)
-                launcher.stop_all()
-            # The peers start together, to save minutes, and are idle but for their turn.
-            others = [
-                (start(launcher, work, *setup), work, counts) for work, start, setup, counts in PEERS if work in works
-            ]
-            for server, _, _ in others:
-                with going_on():
-                    server.wait_until_ready()
-            for server, work, counts in others:
-                with going_on():
-                    measure(server, work, counts, answers)
-            if "uint8" in works:
-                ceiling("uint8")
-        finally:
+    with tempfile.TemporaryDirectory() as folder, Launcher(pathlib.Path(peers), pathlib.Path(folder)) as launcher:
+        # Each by itself, as a model times its batches while it loads.
+        for work in works:
+            with going_on():
+                server = launcher.treadle(work)
+                server.wait_until_ready()
+                measure(server, work, CONNECTIONS[work], answers)
             launcher.stop_all()
+        # The peers start together, to save minutes, and are idle but for their turn.
+        others = [
+            (start(launcher, work, *setup), work, counts) for work, start, setup, counts in PEERS if work in works
+        ]
+        for server, _, _ in others:
+            with going_on():
+                server.wait_until_ready()
+        for server, work, counts in others:
+            with going_on():
+                measure(server, work, counts, answers)
+        if "uint8" in works:
+            ceiling("uint8")
 
 
 if __name__ == "__main__":

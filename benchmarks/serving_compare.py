@@ -222,31 +222,26 @@ def ask_grpc(port: int, method: str, message: Any) -> tuple[object, object]:
 
 
 def main(peers: str, *flags: str) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = pathlib.Path(folder)
-        launcher = Launcher(pathlib.Path(peers), scratch)
-        try:
-            control = ("--model-control-mode=explicit", "--load-model=*")
-            triton = launcher.triton_on(write_repository(scratch / "theirs", "python"), *control)
-            allowed = ("--allow-model-control", "--allow-shared-memory", "--device=cpu")
-            treadle = launcher.treadle_on(write_repository(scratch / "ours", "onnxruntime"), *allowed)
-            triton.wait_until_ready()
-            treadle.wait_until_ready()
-            for protocol, ask, cases in (
-                ("gRPC", ask_grpc, list(grpc_cases())),
-                ("HTTP", ask_http, list(http_cases())),
-            ):
-                alike = 0
-                for title, *case in cases:
-                    theirs, ours = ask(triton.port, *case), ask(treadle.port, *case)
-                    # Refusals must agree in their status, and answers in everything.
-                    same = theirs == ours or theirs[0] == ours[0] not in (200, "OK")
-                    alike += same
-                    if not same or "--all" in flags:
-                        print(f"{protocol}, {title}\n  Triton:  {theirs}\n  Treadle: {ours}")
-                print(f"{protocol}: {alike} of {len(cases)} alike\n")
-        finally:
-            launcher.stop_all()
+    with tempfile.TemporaryDirectory() as folder, Launcher(pathlib.Path(peers), pathlib.Path(folder)) as launcher:
+        control = ("--model-control-mode=explicit", "--load-model=*")
+        triton = launcher.triton_on(write_repository(launcher.scratch / "theirs", "python"), *control)
+        allowed = ("--allow-model-control", "--allow-shared-memory", "--device=cpu")
+        treadle = launcher.treadle_on(write_repository(launcher.scratch / "ours", "onnxruntime"), *allowed)
+        triton.wait_until_ready()
+        treadle.wait_until_ready()
+        for protocol, ask, cases in (
+            ("gRPC", ask_grpc, list(grpc_cases())),
+            ("HTTP", ask_http, list(http_cases())),
+        ):
+            alike = 0
+            for title, *case in cases:
+                theirs, ours = ask(triton.port, *case), ask(treadle.port, *case)
+                # Refusals must agree in their status, and answers in everything.
+                same = theirs == ours or theirs[0] == ours[0] not in (200, "OK")
+                alike += same
+                if not same or "--all" in flags:
+                    print(f"{protocol}, {title}\n  Triton:  {theirs}\n  Treadle: {ours}")
+            print(f"{protocol}: {alike} of {len(cases)} alike\n")
 
 
 if __name__ == "__main__":

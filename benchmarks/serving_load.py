@@ -14,8 +14,9 @@ from typing import NamedTuple
 import numpy as np
 from timing import Result
 
-THREADS = max(1, (os.cpu_count() or 1) * 3 // 8)
+MOST_THREADS = max(1, (os.cpu_count() or 1) // 2)
 
+GRPC_INFER = "/inference.GRPCInferenceService/ModelInfer"
 WRK_SCRIPT = """
 wrk.method = "POST"
 wrk.body = io.open({body!r}, "rb"):read("*a")
@@ -37,15 +38,20 @@ class Post(NamedTuple):
 
 
 class Flood(NamedTuple):
-    """The rate and latencies of all replies, and the share of them that were refusals."""
+    """The rate and latencies of all replies, and whether some were refusals."""
 
     replies: Result
-    refused: float
+    refused: bool
 
     def answers(self) -> Result:
         if self.refused:
-            raise RuntimeError(f"{self.refused:.2%} of the requests failed")
+            raise RuntimeError("some requests failed")
         return self.replies
+
+
+def _threads_for(connections: int) -> int:
+    """wrk gives each thread the same number of connections, and leaves out the rest."""
+    return max(count for count in range(1, MOST_THREADS + 1) if connections % count == 0)
 
 
 def datatype_of(dtype: np.dtype | str) -> str:
@@ -79,13 +85,13 @@ def flood_http(post: Post, connections: int, seconds: float) -> Flood:
         script.write_text(WRK_SCRIPT.format(body=str(body), headers=lines))
         # wrk counts in whole seconds, but reports when it is interrupted.
         command = ["timeout", "--foreground", "--preserve-status", "-sINT", str(seconds)] if seconds % 1 else []
-        command += ["wrk", f"-t{min(THREADS, connections)}", f"-c{connections}", f"-d{math.ceil(seconds)}s"]
+        command += ["wrk", f"-t{_threads_for(connections)}", f"-c{connections}", f"-d{math.ceil(seconds)}s"]
         command += ["--timeout=30s", f"-s{script}", post.address]
         output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     replies, refusals, broken, took, median, p99 = map(float, output.rpartition("result")[2].split())
     if broken:
         raise RuntimeError(f"{broken:.0f} connections broke")
-    return Flood(Result(replies / took, median, p99), refusals / max(1, replies))
+    return Flood(Result(replies / took, median, p99), refusals > 0)
 
 
 def _varint(number: int) -> bytes:
@@ -96,28 +102,27 @@ def _field(number: int, value: bytes) -> bytes:
     return _varint(number << 3 | 2) + _varint(len(value)) + value
 
 
-def _grpc_request(model: str, inputs: Arrays) -> bytes:
+def grpc_message(model: str, inputs: Arrays) -> bytes:
     message = _field(1, model.encode())
     for name, x in inputs.items():
         tensor = _field(1, name.encode()) + _field(2, datatype_of(x.dtype).encode())
         message += _field(5, tensor + _field(3, b"".join(map(_varint, x.shape))))
-    message += b"".join(_field(7, x.tobytes()) for x in inputs.values())
-    return struct.pack(">BI", 0, len(message)) + message
+    return message + b"".join(_field(7, x.tobytes()) for x in inputs.values())
 
 
 def flood_grpc(port: int, model: str, inputs: Arrays, answer_bytes: int, connections: int, seconds: float) -> Flood:
     with tempfile.TemporaryDirectory() as folder:
         body, log = pathlib.Path(folder, "body"), pathlib.Path(folder, "log")
-        body.write_bytes(_grpc_request(model, inputs))
-        command = ["h2load", f"-t{min(THREADS, connections)}", f"-c{connections}", f"-D{round(seconds * 1e3)}ms"]
+        message = grpc_message(model, inputs)
+        body.write_bytes(struct.pack(">BI", 0, len(message)) + message)
+        command = ["h2load", f"-t{_threads_for(connections)}", f"-c{connections}", f"-D{round(seconds * 1e3)}ms"]
         command += ["--warm-up-time=200ms", f"-d{body}", "-Hcontent-type: application/grpc", "-Hte: trailers"]
-        command += [f"--log-file={log}", f"http://127.0.0.1:{port}/inference.GRPCInferenceService/ModelInfer"]
+        command += [f"--log-file={log}", f"http://127.0.0.1:{port}{GRPC_INFER}"]
         output = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout
         latencies = [int(line.split()[2]) / 1e6 for line in log.read_text().splitlines()]
     # h2load does not read gRPC's status, but a failure carries no tensor.
     answers = int(re.findall(r"\((\d+)\) data", output)[0]) // answer_bytes
-    failures = len(latencies) - answers
-    return Flood(Result.of(latencies, seconds), failures / len(latencies) if failures > connections else 0)
+    return Flood(Result.of(latencies, seconds), answers < len(latencies) - connections)
 
 
 def over_http(port: int, model: str, inputs: Arrays, connections: int, seconds: float) -> Result:

@@ -69,9 +69,22 @@ class Server:
 
 
 class Launcher:
-    def __init__(self, peers: pathlib.Path, scratch: pathlib.Path) -> None:
-        self.peers, self.scratch, self.started = peers.resolve(), scratch, []
-        self.triton_home = self.peers / "pytriton" / "tritonserver"
+    """Stops the servers that it started as its `with` block ends. Without `peers`, it can start only Treadle."""
+
+    def __init__(self, peers: pathlib.Path | None, scratch: pathlib.Path) -> None:
+        self.scratch, self.started = scratch, []
+        if peers:
+            self._set_up(peers.resolve())
+
+    def __enter__(self) -> "Launcher":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop_all()
+
+    def _set_up(self, peers: pathlib.Path) -> None:
+        scratch = self.scratch
+        self.triton_home = peers / "pytriton" / "tritonserver"
         version = "{}.{}".format(*sys.version_info)
         stub = self.triton_home / "python_backend_stubs" / version / "triton_python_backend_stub"
         for program in (
@@ -81,8 +94,8 @@ class Launcher:
             os.chmod(program, 0o755)
         # Triton's Python ignores PYTHONPATH and needs NumPy 1, so it gets an environment in which the peers come first.
         venv.create(scratch / "venv", symlinks=True)
-        shutil.copy(self.peers / "bin/mosec", scratch / "venv/bin")
-        folders = [self.peers, HERE, *site.getsitepackages()]
+        shutil.copy(peers / "bin/mosec", scratch / "venv/bin")
+        folders = [peers, HERE, *site.getsitepackages()]
         (scratch / f"venv/lib/python{version}/site-packages/peers.pth").write_text("\n".join(map(str, folders)))
 
     def _start(self, kind: str, setup: str, port: int, command: list[object], **environment: object) -> Server:
