@@ -22,16 +22,20 @@ file(READ ${CMAKE_CURRENT_BINARY_DIR}/messages.pb messages HEX)
 string(REGEX REPLACE "(..)" "\\\\x\\1" messages ${messages})
 file(CONFIGURE OUTPUT messages.inc CONTENT "\"@messages@\"\n" @ONLY)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-add_executable(treadle-server ${sources})
-target_include_directories(treadle-server PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
-target_include_directories(treadle-server SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
-target_compile_definitions(treadle-server PRIVATE TREADLE_VERSION="${PROJECT_VERSION}")
+# All but `main`, which the fuzzer's test shares.
+file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
+add_library(treadle_server_parts OBJECT ${sources})
+target_include_directories(treadle_server_parts PUBLIC . PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(treadle_server_parts SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
+target_compile_definitions(treadle_server_parts PRIVATE TREADLE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(
-  treadle-server
-  PRIVATE treadle Boost::headers CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json OpenSSL::SSL
-          protobuf::libprotobuf simdjson::simdjson Threads::Threads ZLIB::ZLIB ${EV_LIBRARY} ${NGHTTP2_LIBRARY}
-          ${CMAKE_DL_LIBS})
+  treadle_server_parts
+  PUBLIC treadle fmt::fmt-header-only
+  PRIVATE Boost::headers CLI11::CLI11 nlohmann_json::nlohmann_json OpenSSL::SSL protobuf::libprotobuf
+          simdjson::simdjson Threads::Threads ZLIB::ZLIB ${EV_LIBRARY} ${NGHTTP2_LIBRARY} ${CMAKE_DL_LIBS})
+
+add_executable(treadle-server main.cpp)
+target_link_libraries(treadle-server PRIVATE treadle_server_parts)
 target_link_options(treadle-server PRIVATE LINKER:--gc-sections,--exclude-libs,ALL)
 set_target_properties(treadle-server PROPERTIES RUNTIME_OUTPUT_DIRECTORY $<TARGET_FILE_DIR:treadle>
                                                 BUILD_RPATH_USE_ORIGIN ON)

@@ -12,9 +12,9 @@ namespace treadle::server {
 
 /// What all connections share. It lives as long as the process, and each member states its own threading rule.
 struct Server {
-  explicit Server(Settings given)
+  explicit Server(Settings given, Repository::Open open = open_in_worker)
       : settings(std::move(given)),
-        repository(settings, [this](Loop::Task task) { loader.post(std::move(task)); }),
+        repository(settings, open, [this](Loop::Task task) { loader.post(std::move(task)); }),
         sequences(settings.max_sequences) {}
 
   const Settings settings;

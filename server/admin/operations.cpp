@@ -1,8 +1,5 @@
 #include "admin/operations.hpp"
 
-#include <openssl/crypto.h>
-#include <strings.h>
-
 #include <nlohmann/json.hpp>
 
 #include "admin/metrics.hpp"
@@ -243,8 +240,8 @@ AdminReply answer(Server& server, const AdminRequest& request) {
     } catch (const Json::exception& error) {
       refuse(Code::invalid, "the request's JSON is not as it should be: {}", error.what());
     }
-  } catch (const std::exception&) {
-    const Failure failure = current_failure();
+  } catch (const std::exception& error) {
+    const Failure failure = failure_from(error);
     return {failure.code(), failure.what()};
   }
 }
@@ -271,17 +268,6 @@ const Operation& grpc_operation(std::string_view path) {
 
 bool is_probe(const Operation& operation) {
   return operation.run == live || operation.run == ready || operation.run == health;
-}
-
-void require_token(const Settings& settings, std::string_view authorization) {
-  constexpr std::string_view scheme = "Bearer ";
-  const std::string& token = settings.token;
-  if (token.empty()) return;
-  if (authorization.size() != scheme.size() + token.size() ||
-      ::strncasecmp(std::data(authorization), std::data(scheme), scheme.size()) != 0 ||
-      CRYPTO_memcmp(authorization.data() + scheme.size(), token.data(), token.size()) != 0) {
-    refuse(Code::unauthenticated, "this server needs its token, as 'Authorization: Bearer TOKEN'");
-  }
 }
 
 void administer(Server& server, Loop& loop, AdminRequest request, std::weak_ptr<void> asker,

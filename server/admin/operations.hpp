@@ -34,10 +34,6 @@ struct AdminReply {
 
 /// Probes need no token, and are answered past the limit on connections.
 [[nodiscard]] bool is_probe(const Operation& operation);
-/// Throws a Failure unless the server has no token, or `authorization` bears it.
-void require_token(const Settings& settings, std::string_view authorization);
-
-constexpr std::size_t largest_admin_body = std::size_t{1} << 20;
 
 /// Calls `done` later, on `loop`'s thread, unless `asker` has gone by then.
 void administer(Server& server, Loop& loop, AdminRequest request, std::weak_ptr<void> asker,

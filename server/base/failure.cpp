@@ -8,30 +8,19 @@
 namespace treadle::server {
 namespace {
 
-Code code_of_current() {
-  try {
-    throw;
-  } catch (const Failure& failure) {
-    return failure.code();
-  } catch (const InvalidInput&) {
-    return Code::invalid;
-  } catch (const Overloaded&) {
-    return Code::overloaded;
-  } catch (const OutOfMemory&) {
-    return Code::overloaded;
-  } catch (const std::bad_alloc&) {
-    return Code::overloaded;
-  } catch (const DeadlineExceeded&) {
-    return Code::unavailable;  // As Triton's clients expect.
-  } catch (const DeviceLost&) {
-    return Code::unavailable;
-  } catch (const Closed&) {
-    return Code::unavailable;
-  } catch (const Cancelled&) {
-    return Code::cancelled;
-  } catch (const std::exception&) {
-    return Code::internal;
-  }
+template <class... Classes>
+bool is_any_of(const std::exception& error) {
+  return ((dynamic_cast<const Classes*>(&error) != nullptr) || ...);
+}
+
+// Not by throwing it again, which is most of what a refusal costs.
+Code code_of(const std::exception& error) {
+  if (const auto* failure = dynamic_cast<const Failure*>(&error)) return failure->code();
+  if (is_any_of<Overloaded, OutOfMemory, std::bad_alloc>(error)) return Code::overloaded;
+  if (is_any_of<InvalidInput>(error)) return Code::invalid;
+  // A timeout too, as Triton's clients expect.
+  if (is_any_of<DeviceLost, Closed, DeadlineExceeded>(error)) return Code::unavailable;
+  return is_any_of<Cancelled>(error) ? Code::cancelled : Code::internal;
 }
 
 }  // namespace
@@ -74,13 +63,9 @@ void throw_failure(Code code, fmt::string_view format, fmt::format_args argument
   throw Failure(code, fmt::vformat(format, arguments));
 }
 
-Failure current_failure() {
+Failure failure_from(const std::exception& error) {
   constexpr std::size_t longest = 1500;
-  try {
-    throw;
-  } catch (const std::exception& error) {
-    return {code_of_current(), valid_utf8(std::string_view(error.what()).substr(0, longest))};
-  }
+  return {code_of(error), valid_utf8(std::string_view(error.what()).substr(0, longest))};
 }
 
 }  // namespace treadle::server

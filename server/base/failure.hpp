@@ -50,7 +50,7 @@ template <class... Arguments>
   throw_failure(code, format, fmt::make_format_args(arguments...));
 }
 
-/// The exception being handled, with a message that is valid UTF-8 and short enough for a header.
-[[nodiscard]] Failure current_failure();
+/// With a message that is valid UTF-8 and short enough for a header.
+[[nodiscard]] Failure failure_from(const std::exception& error);
 
 }  // namespace treadle::server

@@ -18,6 +18,7 @@ void append_quoted(std::string& out, std::string_view text) {
 }
 
 std::string valid_utf8(std::string_view text) {
+  if (std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; })) return std::string(text);
   std::string quoted;
   append_quoted(quoted, text);
   return nlohmann::json::parse(quoted).get<std::string>();

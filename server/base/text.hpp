@@ -17,6 +17,14 @@ void append_quoted(std::string& out, std::string_view text);
 void append_shape(std::string& out, const Shape& shape);
 [[nodiscard]] std::string shape_text(const Shape& shape);
 
+/// Such as "'a', 'b'".
+template <class Named>
+[[nodiscard]] std::string quoted_names(const std::vector<Named>& all) {
+  std::string names;
+  for (const Named& one : all) names += (names.empty() ? "'" : ", '") + one.name + "'";
+  return names;
+}
+
 /// A file of at most 16 MiB, without its byte order mark.
 [[nodiscard]] std::string read_text(const std::filesystem::path& path);
 /// Lines may end as on Unix or on Windows.

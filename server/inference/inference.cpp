@@ -13,6 +13,9 @@ using namespace std::chrono_literals;
 
 std::atomic<int> under_way{0};
 
+// If so, a lone request's latency is worth one of them for a moment. If not, polling only holds up the worker.
+bool has_cores_to_spare(const Server& server) { return server.settings.threads > 2; }
+
 CallOptions call_options(const Request& request, const Interface& face) {
   constexpr std::uint64_t most = std::uint64_t{1} << 50;
   CallOptions options{.timeout = face.usual_timeout, .wait = false};
@@ -63,12 +66,11 @@ Inference::Handle Inference::start(Server& server, Loop& loop, Request& request,
   std::unique_ptr<Inference> inference(new Inference(server, loop, std::move(served), std::move(done)));
   try {
     inference->submit(request, std::move(sequence));
-  } catch (const std::exception&) {
-    inference->served_->tally.failed(std::chrono::steady_clock::now() - inference->began_, current_failure().code());
+  } catch (const std::exception& error) {
+    inference->served_->tally.failed(std::chrono::steady_clock::now() - inference->began_, failure_from(error).code());
     throw;
   }
-  // A lone request's latency is worth a core for a moment.
-  if (under_way++ == 0) loop.stay_awake(2ms);
+  if (under_way++ == 0 && has_cores_to_spare(server)) loop.stay_awake(2ms);
   Inference* started = inference.release();
   started->future_->when_ready([started] { started->loop_.post([started] { started->complete(); }); });
   return Handle(started);
@@ -95,13 +97,13 @@ void Inference::submit(Request& request, std::optional<Sequences::Open> sequence
 }
 
 void Inference::complete() {
-  if (--under_way == 0) loop_.stay_awake(200us);
+  if (--under_way == 0 && has_cores_to_spare(server_)) loop_.stay_awake(200us);
   try {
     outputs_ = future_->get();
     if (done_) build_reply();
     served_->tally.succeeded(std::chrono::steady_clock::now() - began_, rows_);
-  } catch (const std::exception&) {
-    failure_ = current_failure();
+  } catch (const std::exception& error) {
+    failure_ = failure_from(error);
     served_->tally.failed(std::chrono::steady_clock::now() - began_, failure_->code());
   }
   future_.reset();

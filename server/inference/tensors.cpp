@@ -141,9 +141,8 @@ std::size_t bytes_for(const RequestInput& input, std::size_t element_size) {
 const Port& port_named(const std::vector<Port>& ports, const std::string& name, const char* role,
                        const ServedModel& served) {
   if (const auto found = std::ranges::find(ports, name, &Port::name); found != ports.end()) return *found;
-  std::string names;
-  for (const Port& port : ports) names += (names.empty() ? "'" : ", '") + port.name + "'";
-  refuse(Code::invalid, "unexpected inference {} '{}' for model '{}', which has {}", role, name, served.name, names);
+  refuse(Code::invalid, "unexpected inference {} '{}' for model '{}', which has {}", role, name, served.name,
+         quoted_names(ports));
 }
 
 std::vector<TensorView> model_inputs(Request& request, const ServedModel& served, const SharedMemory& shared_memory,

@@ -7,9 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "models/interface.hpp"
 #include "models/messages.hpp"
-#include "treadle/model.hpp"
 
 namespace treadle::server {
 
@@ -23,8 +21,8 @@ class Config {
   [[nodiscard]] std::map<std::int64_t, std::filesystem::path> versions() const;
   /// The fields that only tune Triton.
   [[nodiscard]] std::vector<std::string> unused() const;
-  /// Checks the configuration against the model, and fills in what it leaves out.
-  [[nodiscard]] Interface interface(const Model& model, const std::filesystem::path& file) const;
+  [[nodiscard]] const Json& fields() const noexcept { return *fields_; }
+  [[nodiscard]] const std::filesystem::path& folder() const noexcept { return folder_; }
 
  private:
   [[nodiscard]] std::filesystem::path file_in(const std::filesystem::path& version) const;
@@ -33,6 +31,9 @@ class Config {
   std::shared_ptr<const Json> fields_;
 };
 
+/// The file that a field names. A client may send a configuration, so no name in one may lead out of the folder.
+[[nodiscard]] std::filesystem::path file_inside(const std::filesystem::path& folder, const Json& object,
+                                                const char* key);
 /// 0 unless it is a whole number above 0.
 [[nodiscard]] std::int64_t version_number(std::string_view text);
 [[nodiscard]] bool is_model_file(const std::filesystem::path& path);

@@ -9,9 +9,11 @@
 #include <string_view>
 #include <vector>
 
-#include "treadle/io.hpp"
+#include "treadle/model.hpp"
 
 namespace treadle::server {
+
+class Config;
 
 /// An input or an output, as clients see it.
 struct Port {
@@ -68,6 +70,9 @@ struct Interface {
   /// The whole configuration, as JSON.
   std::string config;
 };
+
+/// Checks the configuration against the model in `file`, and fills in what it leaves out. Throws a Failure.
+[[nodiscard]] Interface interface_of(const Model& model, const Config& config, const std::filesystem::path& file);
 
 /// Whether `shape` is one of those that `pattern` stands for.
 [[nodiscard]] inline bool fits(const Shape& shape, const Shape& pattern) {

@@ -136,6 +136,8 @@ std::string to_protobuf(std::string_view type, const Json& message) {
   return read_json(type, to_json_text(message))->SerializeAsString();
 }
 
+std::string text_at(const Json& object, const char* key) { return object.at(key).get<std::string>(); }
+
 std::string to_json_text(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 }  // namespace treadle::server

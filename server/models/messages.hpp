@@ -17,5 +17,6 @@ using Json = nlohmann::json;
 [[nodiscard]] Json from_json_text(std::string_view type, const std::string& text);
 [[nodiscard]] std::string to_protobuf(std::string_view type, const Json& message);
 [[nodiscard]] std::string to_json_text(const Json& value);
+[[nodiscard]] std::string text_at(const Json& object, const char* key);
 
 }  // namespace treadle::server

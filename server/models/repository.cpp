@@ -6,7 +6,6 @@
 
 #include "base/text.hpp"
 #include "models/config.hpp"
-#include "treadle/treadle.hpp"
 
 namespace treadle::server {
 namespace {
@@ -16,8 +15,8 @@ constexpr int whole_folder = 2;
 
 }  // namespace
 
-Repository::Repository(const Settings& settings, std::function<void(std::function<void()>)> defer)
-    : settings_(settings), defer_(std::move(defer)) {
+Repository::Repository(const Settings& settings, Open open, std::function<void(std::function<void()>)> defer)
+    : settings_(settings), open_(open), defer_(std::move(defer)) {
   look();
   for (const auto& [name, entry] : entries_) {
     if (!exists(entry.source.path)) refuse(Code::invalid, "there is no file {}", entry.source.path.string());
@@ -152,8 +151,8 @@ void Repository::update(const std::string& name, Entry& entry, const std::string
     entry.reason.clear();
     entry.loading = false;
     entry.wanted = true;
-  } catch (const std::exception&) {
-    const std::string cause = current_failure().what();
+  } catch (const std::exception& error) {
+    const std::string cause = failure_from(error).what();
     const std::unique_lock lock(mutex_);
     entry.loading = false;
     entry.reason = fmt::format("failed to load '{}'{}: {}", name,
@@ -179,8 +178,8 @@ Repository::Versions Repository::open_versions(const std::string& name, const En
       versions[number] = old->second;
       continue;
     }
-    Model model = open(name, source, file);
-    Interface face = config.interface(model, file);
+    Model model = open_(settings_, name, source, file);
+    Interface face = interface_of(model, config, file);
     if (face.sequences && !face.sequences->state.empty()) (void)model.sequence(face.sequences->state);  // As a check.
     log(fmt::format("loaded '{}', version {}: {}", name, number, model.describe()));
     versions[number] =
@@ -188,16 +187,6 @@ Repository::Versions Repository::open_versions(const std::string& name, const En
                [this](const ServedModel* unused) { defer_([unused] { delete unused; }); });
   }
   return versions;
-}
-
-Model Repository::open(const std::string& name, const Source& source, const std::filesystem::path& file) const {
-  LoadOptions options = settings_.loading;
-  options.isolated = true;
-  options.progress = options.warn = [name](std::string_view step) { log(fmt::format("{}: {}", name, step)); };
-  if (source.kind == Source::Kind::detector) return Detector(file, {}, options).model();
-  if (source.kind != Source::Kind::python) return treadle::load(file, options);
-  options.allow_host_code = true;
-  return treadle::load(file.string() + ':' + source.variable, options);
 }
 
 }  // namespace treadle::server

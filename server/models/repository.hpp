@@ -25,8 +25,10 @@ class Repository {
     std::string reason;
   };
 
+  using Open = decltype(&open_in_worker);
+
   /// `defer` runs a task later on the thread that loads, where closing a model holds nobody up.
-  Repository(const Settings& settings, std::function<void(std::function<void()>)> defer);
+  Repository(const Settings& settings, Open open, std::function<void(std::function<void()>)> defer);
 
   /// An empty version is the latest. Throws a Failure if there is no such model.
   [[nodiscard]] Served find(std::string_view name, std::string_view version) const;
@@ -63,9 +65,9 @@ class Repository {
   void look();
   void update(const std::string& name, Entry& entry, const std::string& config);
   [[nodiscard]] Versions open_versions(const std::string& name, const Entry& entry, const std::string& config) const;
-  [[nodiscard]] Model open(const std::string& name, const Source& source, const std::filesystem::path& file) const;
 
   const Settings& settings_;
+  Open open_;
   std::function<void(std::function<void()>)> defer_;
   std::atomic<bool> started_{false};
   std::string last_complaint_;

@@ -1,5 +1,6 @@
 #include "models/sources.hpp"
 
+#include <fmt/format.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "models/config.hpp"
+#include "treadle/detector.hpp"
 
 namespace treadle::server {
 namespace {
@@ -89,6 +91,16 @@ Sources find_sources(const Settings& settings) {
     add_source(sources, path.stem().string(), {Source::Kind::detector, path});
   }
   return sources;
+}
+
+Model open_in_worker(const Settings& settings, const std::string& name, const Source& source, const fs::path& file) {
+  LoadOptions options = settings.loading;
+  options.isolated = true;
+  options.progress = options.warn = [name](std::string_view step) { log(fmt::format("{}: {}", name, step)); };
+  if (source.kind == Source::Kind::detector) return Detector(file, {}, options).model();
+  if (source.kind != Source::Kind::python) return treadle::load(file, options);
+  options.allow_host_code = true;
+  return treadle::load(file.string() + ':' + source.variable, options);
 }
 
 bool is_removed(const Source& source) {

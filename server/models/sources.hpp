@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/settings.hpp"
+#include "treadle/model.hpp"
 
 namespace treadle::server {
 
@@ -21,6 +22,10 @@ struct Source {
 
 /// The models at the command line's paths, by name. Throws a Failure if two share a name.
 [[nodiscard]] std::map<std::string, Source> find_sources(const Settings& settings);
+
+/// Loads one of the source's files, and logs its progress under `name`.
+[[nodiscard]] Model open_in_worker(const Settings& settings, const std::string& name, const Source& source,
+                                   const std::filesystem::path& file);
 
 /// Whether it is known to have been taken out of its folder of models. It is not while that cannot be read.
 [[nodiscard]] bool is_removed(const Source& source);

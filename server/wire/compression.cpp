@@ -20,7 +20,8 @@ z_stream stream_over(std::string_view input) {
 
 }  // namespace
 
-void inflate_into(Buffer& out, std::string_view packed, std::size_t most) {
+void inflate_into(Buffer& out, std::string_view packed, std::string_view coding, std::size_t most) {
+  if (coding != "gzip" && coding != "deflate") refuse(Code::unsupported, "'{}' is not gzip or deflate", coding);
   z_stream stream = stream_over(packed);
   if (inflateInit2(&stream, MAX_WBITS + with_either_header) != Z_OK) throw std::bad_alloc();
   const std::unique_ptr<z_stream, int (*)(z_stream*)> ending(&stream, inflateEnd);

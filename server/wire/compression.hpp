@@ -7,8 +7,8 @@
 
 namespace treadle::server {
 
-/// Reads gzip or deflate. Throws a Failure for damaged data, or as soon as there would be more than `most` bytes.
-void inflate_into(Buffer& out, std::string_view packed, std::size_t most);
+/// Throws a Failure for a coding but gzip or deflate, for damaged data, or once there would be more than `most` bytes.
+void inflate_into(Buffer& out, std::string_view packed, std::string_view coding, std::size_t most);
 [[nodiscard]] std::string deflated(std::string_view data, bool gzip);
 
 }  // namespace treadle::server

@@ -5,7 +5,7 @@
 #include "base/datatype.hpp"
 #include "wire/compression.hpp"
 #include "wire/protobuf_codec.hpp"
-#include "wire/sessions.hpp"
+#include "wire/refusals.hpp"
 
 namespace treadle::server {
 namespace {
@@ -28,9 +28,9 @@ void append_message(std::string& out, const Write& write) {
   std::memcpy(&out[start + 1], &size, sizeof size);
 }
 
-std::string streamed_failure(std::string_view id) {
+std::string streamed_failure(std::string_view id, const std::exception& error) {
   std::string reply;
-  append_message(reply, [&](std::string& out) { write_streamed_failure(id, current_failure().what(), out); });
+  append_message(reply, [&](std::string& out) { write_streamed_failure(id, failure_from(error).what(), out); });
   return reply;
 }
 
@@ -50,8 +50,8 @@ void GrpcCall::guarded(const Step& step) {
   if (!has_output()) output_moved_ = loop_.now();
   try {
     step();
-  } catch (const std::exception&) {
-    end(current_failure());
+  } catch (const std::exception& error) {
+    end(failure_from(error));
   }
   unsent_.set(output_.size());
 }
@@ -67,9 +67,7 @@ void GrpcCall::begin(bool crowded) {
     streams_ = path_ == "/inference.GRPCInferenceService/ModelStreamInfer";
     if (streams_) awaited_since_ = 0;
     if (!streams_ && path_ != "/inference.GRPCInferenceService/ModelInfer") operation_ = &grpc_operation(path_);
-    if (operation_ != nullptr && is_probe(*operation_)) return;
-    if (crowded) refuse_crowded(server_.settings);
-    require_token(server_.settings, authorization_);
+    require_access(server_.settings, operation_, crowded, authorization_);
   });
 }
 
@@ -112,7 +110,7 @@ bool GrpcCall::is_stalled() const {
 }
 
 void GrpcCall::take_messages() {
-  const std::size_t limit = operation_ != nullptr ? largest_admin_body : server_.settings.max_body;
+  const std::size_t limit = largest_body(server_.settings, operation_);
   while (streams_ || !took_one_) {
     if (is_full()) {
       awaited_since_ = 0;  // It is the server that makes the client wait.
@@ -130,10 +128,7 @@ void GrpcCall::take_messages() {
     }
     Buffer inflated;
     const bool compressed = held.front() != 0;
-    if (compressed) {
-      if (coding_ != "gzip" && coding_ != "deflate") refuse(Code::unsupported, "'{}' is not gzip or deflate", coding_);
-      inflate_into(inflated, held.substr(prefix_size, size), limit);
-    }
+    if (compressed) inflate_into(inflated, held.substr(prefix_size, size), coding_, limit);
     took_one_ = true;
     awaited_since_ = 0;
     const std::string_view message = compressed ? inflated.view() : held.substr(prefix_size, size);
@@ -177,8 +172,8 @@ void GrpcCall::take_streamed(std::string_view message) {
     turn.inference = Inference::start(server_, loop_, request, [this, &turn](const Inference& inference) {
       try {
         append_message(turn.reply.emplace(), [&](std::string& out) { write_streamed_reply(inference.reply(), out); });
-      } catch (const std::exception&) {
-        turn.reply = streamed_failure(inference.id());
+      } catch (const std::exception& error) {
+        turn.reply = streamed_failure(inference.id(), error);
       }
       turn.unsent.set(turn.reply->size());
       turn.inference.reset();
@@ -188,8 +183,8 @@ void GrpcCall::take_streamed(std::string_view message) {
       });
       tell_session();
     });
-  } catch (const std::exception&) {
-    turn.reply = streamed_failure(request.id);
+  } catch (const std::exception& error) {
+    turn.reply = streamed_failure(request.id, error);
     turn.unsent.set(turn.reply->size());
     send_finished_turns();
   }

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "wire/grpc_call.hpp"
+#include "wire/refusals.hpp"
 #include "wire/sessions.hpp"
 
 namespace treadle::server {

@@ -3,7 +3,7 @@
 #include <boost/beast/http/basic_parser.hpp>
 #include <charconv>
 
-#include "wire/sessions.hpp"
+#include "wire/refusals.hpp"
 
 namespace treadle::server {
 namespace {

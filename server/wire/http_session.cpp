@@ -8,6 +8,7 @@
 #include "wire/compression.hpp"
 #include "wire/http_head.hpp"
 #include "wire/json_codec.hpp"
+#include "wire/refusals.hpp"
 #include "wire/sessions.hpp"
 
 namespace treadle::server {
@@ -54,6 +55,7 @@ class HttpSession final : public Session {
 
   [[nodiscard]] double now() const { return connection_.loop().now(); }
   [[nodiscard]] const HttpHead& head() const { return parser_.head(); }
+  [[nodiscard]] std::size_t body_limit() const { return largest_body(server_.settings, operation_); }
   [[nodiscard]] bool awaits_sized_body() const { return phase_ == Phase::body && head().body_size; }
 
   void advance() {
@@ -65,10 +67,10 @@ class HttpSession final : public Session {
         dispatch(head().body_size ? input_.view().substr(0, size) : chunks_.view());
         input_.consume(size);
         chunks_.clear();
-      } catch (const std::exception&) {
+      } catch (const std::exception& error) {
         if (phase_ == Phase::answering) input_.consume(head().body_size.value_or(0));
         chunks_.clear();
-        fail(current_failure());
+        fail(failure_from(error));
       }
     }
     if (input_.empty() && !awaits_sized_body()) input_.clear();
@@ -91,7 +93,7 @@ class HttpSession final : public Session {
     }
     if (!head().body_size) {
       const bool whole = parser_.read_chunks(input_, chunks_);
-      if (operation_ != nullptr && chunks_.size() > largest_admin_body) refuse_large(largest_admin_body);
+      if (chunks_.size() > body_limit()) refuse_large(body_limit());
       return whole;
     }
     if (input_.size() >= *head().body_size) return true;
@@ -107,11 +109,8 @@ class HttpSession final : public Session {
     const bool infer = detect_ || route == "/v2/models/*/infer";
     operation_ = infer ? nullptr : &http_operation(head().method, route);
     if (infer && head().method != "POST") refuse(Code::wrong_method, "this path takes POST, not {}", head().method);
-    if (infer || !is_probe(*operation_)) {
-      if (connection_.crowded() && !metrics_) refuse_crowded(server_.settings);
-      require_token(server_.settings, head().authorization);
-    }
-    if (!infer && head().body_size > largest_admin_body) refuse_large(largest_admin_body);
+    require_access(server_.settings, operation_, connection_.crowded() && !metrics_, head().authorization);
+    if (head().body_size > body_limit()) refuse_large(body_limit());
     if (head().expects_continue) {
       connection_.output() += "HTTP/1.1 100 Continue\r\n\r\n";
       connection_.flush();
@@ -121,8 +120,7 @@ class HttpSession final : public Session {
   void dispatch(std::string_view body) {
     Buffer inflated;
     if (const std::string& coding = head().content_coding; !coding.empty()) {
-      if (coding != "gzip" && coding != "deflate") refuse(Code::unsupported, "'{}' is not gzip or deflate", coding);
-      inflate_into(inflated, body, operation_ != nullptr ? largest_admin_body : server_.settings.max_body);
+      inflate_into(inflated, body, coding, body_limit());
       body = inflated.view();
     }
     operation_ != nullptr ? start_operation(body) : start_inference(body);
@@ -162,9 +160,9 @@ class HttpSession final : public Session {
     inference_ = Inference::start(server_, connection_.loop(), request, [this](const Inference& inference) {
       try {
         send_inference(inference.reply());
-      } catch (const std::exception&) {
+      } catch (const std::exception& error) {
         connection_.output().clear();
-        fail(current_failure());
+        fail(failure_from(error));
       }
       inference_.reset();
       advance();

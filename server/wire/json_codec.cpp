@@ -37,7 +37,7 @@ bool parse_element(std::string_view token, T& element) {
     double wide = 0;
     if (!parse_whole(token, wide)) return false;
     element = static_cast<T>(wide);
-    return true;
+    return std::isinf(element) == std::isinf(wide);
   } else {
     return parse_whole(token, element);
   }

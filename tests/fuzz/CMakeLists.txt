@@ -43,3 +43,19 @@ treadle_fuzzer(picture SOURCES src/vision/codecs/picture_file.cpp src/vision/cod
                LIBRARIES jpeg png webp webpdemux)
 find_path(STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb REQUIRED)
 target_include_directories(fuzz_picture SYSTEM PRIVATE ${STB_INCLUDE_DIR})
+
+if(with_libfuzzer)
+  file(GLOB parts RELATIVE ${root} ${root}/server/*/*.cpp)
+  list(REMOVE_ITEM parts server/base/settings.cpp server/net/listener.cpp)
+  treadle_fuzzer(server SOURCES ${parts} INCLUDES server build/dev/server
+                 LIBRARIES crypto ev nghttp2 protobuf simdjson ssl z)
+  target_compile_definitions(fuzz_server PRIVATE TREADLE_VERSION="")
+  # Names are distinct only within a folder.
+  set_target_properties(fuzz_server PROPERTIES UNITY_BUILD_MODE GROUP)
+  foreach(part ${parts})
+    string(REGEX REPLACE "server/(.*)/.*" "\\1" folder ${part})
+    set_source_files_properties(${root}/${part} PROPERTIES UNITY_GROUP ${folder})
+  endforeach()
+elseif(TREADLE_SERVER)
+  treadle_fuzzer(server LIBRARIES treadle_server_parts)
+endif()

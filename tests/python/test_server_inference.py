@@ -331,6 +331,7 @@ def test_a_bad_request_is_told_its_fault(client, model, arrays, options, codes, 
         ({"data": None}, "failed to parse"),
         ({"datatype": "FP16"}, "FP16 cannot be sent as JSON"),
         ({"datatype": "INT8", "data": [128] * 16}, "which 128 is not"),
+        ({"data": [1e39] * 16}, "which 1e+39 is not"),
         ({"parameters": {"binary_data_size": 64}}, "has both"),
     ],
 )

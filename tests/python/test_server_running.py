@@ -1,12 +1,14 @@
 """The server under strain: queues, clients that leave or dawdle, limits, faults, and the end."""
 
 import gzip
+import re
 import signal
 import ssl
 import struct
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
@@ -35,6 +37,7 @@ from support.server import (
     put,
     reply_on,
     require_server,
+    scaling,
 )
 from support.threads import PATIENCE, wait_until
 
@@ -113,6 +116,61 @@ def test_overload_is_refused_while_the_queue_is_full(server, client):
     assert refusal(lambda: client.infer("gated", number(4)))[0] == client.status(503, "RESOURCE_EXHAUSTED")
     server.open()
     assert list(map(answer_on, waiting)) == [2 * HOLD, 2, 4, 6]
+
+
+@pytest.mark.parametrize("protocol", CLIENTS)
+def test_ten_times_the_queue_is_refused_at_once_and_takes_no_memory(tmp_path, protocol):
+    queue, ballast = 4, "x" * 2**17
+
+    def caller():
+        """Its call says whether it was answered, and takes no other refusal than overload."""
+        connection, stub = server.connect(), server.stub()
+
+        def call(value):
+            if protocol == "http":
+                connection.sendall(post_of("gated", as_json(**number(value)) | {"unused": ballast}))
+                status, answer = reply_on(connection)
+                assert status == 503 or answer["outputs"][0]["data"] == [2 * value]
+                return status == 200
+            message = message_of(value)
+            message.parameters["unused"].string_param = ballast
+            reply = stub.ModelInfer.future(message)
+            if reply.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
+                return False
+            assert reply.result().raw_output_contents == [np.int32(2 * value).tobytes()]
+            return True
+
+        return call
+
+    def flood(rounds):
+        return sum(pool.map(lambda call: sum(map(call, range(rounds))), callers))
+
+    with Gated(tmp_path, f"--max-queue={queue}", "--threads=1") as server, ThreadPoolExecutor(10 * queue) as pool:
+        process, callers = psutil.Process(server.process.pid), [caller() for _ in range(10 * queue)]
+        before = process.memory_info()
+        process.rlimit(psutil.RLIMIT_DATA, (before.data + 2**25,) * 2)
+        waiting = [server.hold(), *(server.send(value) for value in range(1, queue))]
+        server.wait_for_pending(queue)
+        # The model is stopped, so none of these waited for it. They come to three times the limit on memory.
+        assert flood(20) == 0
+        assert server.metric("nv_inference_request_failure", reason="REJECTED") == 20 * len(callers)
+        server.open()
+        assert list(map(answer_on, waiting)) == [2 * HOLD, 2, 4, 6]
+        assert flood(10) + queue == server.metric("nv_inference_request_success") > 2 * queue
+        assert process.memory_info().rss < before.rss + 2**25
+
+
+def test_metrics_are_answered_while_the_worker_is_frozen(tmp_path):
+    for count in range(12):
+        put(tmp_path / f"model{count}.onnx", scaling(count))
+    with Server(tmp_path) as server:
+        worker = psutil.Process(int(re.findall(r"worker +process (\d+)", server.log)[0]))
+        worker.suspend()
+        try:
+            # With a wait for each model, these would outlast the worker, which is replaced after 10 s of silence.
+            assert [server.metric("treadle_worker_restarts", model="model0") for _ in range(5)] == [0] * 5
+        finally:
+            worker.resume()
 
 
 def test_a_timeout_ends_a_request_that_waits(server, client):
