@@ -201,7 +201,7 @@ TEST(Worker, ABundleThatFailsOrGivesNaNIsSentApart) {
   };
   const runtime::Counters counters;
   const auto door = std::make_shared<runtime::Admission>("door");
-  worker::Bundler bundler({{0}, {0}}, false, nullptr, counters, send);
+  worker::Bundler bundler({{0}, {0}}, nullptr, counters, send);
   std::vector<float> values(200);
   std::iota(values.begin(), values.end(), 0);
   values[100] = -1;

@@ -71,10 +71,8 @@ struct Bundler::Bundle {
   std::vector<std::string> bytes;
 };
 
-Bundler::Bundler(runtime::Batching batching, bool is_on_card, Outputs::Specs specs, const runtime::Counters& counters,
-                 Send send)
+Bundler::Bundler(runtime::Batching batching, Outputs::Specs specs, const runtime::Counters& counters, Send send)
     : batching_(std::move(batching)),
-      is_on_card_(is_on_card),
       rows_come_first_(!batching_.input_axes.empty() && std::ranges::all_of(batching_.input_axes, std::logical_not()) &&
                        std::ranges::all_of(batching_.output_axes, std::logical_not())),
       specs_(std::move(specs)),
@@ -187,9 +185,8 @@ void Bundler::end(Bundle& bundle, runtime::Completion& trip) noexcept {
 void Bundler::hand_out(Bundle& bundle, const std::vector<Tensor>& results) const {
   const std::vector<TensorView> whole = runtime::views_of(results);
   batching_.check_outputs(whole, bundle.rows);
-  // As on a host's lane: a NaN can cross between rows that no number can.
-  if (!is_on_card_ && bundle.members.size() > 1 && std::ranges::any_of(whole, holds_nan))
-    throw ModelError("a shared batch gave NaN");
+  // As in any shared batch, a NaN can cross between rows that no number can.
+  if (bundle.members.size() > 1 && std::ranges::any_of(whole, holds_nan)) throw ModelError("a shared batch gave NaN");
   std::int64_t row = 0;
   for (Bundle::Member& member : bundle.members) {
     std::vector<Tensor> own;

@@ -20,8 +20,7 @@ class Bundler {
   using Send = std::function<std::shared_ptr<runtime::Completion>(runtime::Order&, bool is_suspect)>;
 
   /// `counters` count the model's requests, and must outlive this.
-  Bundler(runtime::Batching batching, bool is_on_card, Outputs::Specs specs, const runtime::Counters& counters,
-          Send send);
+  Bundler(runtime::Batching batching, Outputs::Specs specs, const runtime::Counters& counters, Send send);
 
   /// Whether the order may share a trip, and the model is being asked often enough for that to pay.
   [[nodiscard]] bool wants(const runtime::Order& order);
@@ -42,7 +41,6 @@ class Bundler {
   void send_apart(Bundle& bundle, bool are_suspects);
 
   runtime::Batching batching_;
-  bool is_on_card_;
   bool rows_come_first_;
   Outputs::Specs specs_;
   const runtime::Counters& counters_;

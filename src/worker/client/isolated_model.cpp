@@ -134,10 +134,9 @@ Bundler& IsolatedModel::bundler() {
   return bundler_.get([&] {
     // A limit on rows is the user's word on what the model should be given.
     const runtime::Batching batching = recipe_.options.max_batch == 0 ? opened_.batching : runtime::Batching();
-    return Bundler(batching, opened_.is_on_card, output_specs_, *here().counters,
-                   [this](Order& order, bool is_suspect) {
-                     return send(*choose_remote(), order, {{.kind = Kind::run, .suspect = is_suspect}}, output_specs_);
-                   });
+    return Bundler(batching, output_specs_, *here().counters, [this](Order& order, bool is_suspect) {
+      return send(*choose_remote(), order, {{.kind = Kind::run, .suspect = is_suspect}}, output_specs_);
+    });
   });
 }
 

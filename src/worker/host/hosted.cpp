@@ -30,11 +30,13 @@ std::filesystem::path unchanged_file(const Recipe& recipe) {
 }
 
 // A function that uses CUDA for itself reports a fault as an error of its own, and would go on failing for ever.
-std::exception_ptr fault_on(int card) noexcept {
+std::exception_ptr fault_on(int card, const std::exception& its_error) noexcept {
   try {
     return os::SharedLibrary::is_loaded("libcuda.so.1") ? runtime::Card::get(card).check_health() : nullptr;
   } catch (const DeviceLost&) {
-    return std::current_exception();
+    // Nothing of Treadle's had used the card, so the function's error says more than that its first use failed.
+    const std::string_view text = its_error.what();
+    return std::make_exception_ptr(DeviceLost(std::string(text.substr(0, text.find('\n')))));
   } catch (...) {
     return nullptr;
   }
@@ -104,9 +106,9 @@ std::exception_ptr Hosted::note_end(const std::exception_ptr& error) noexcept {
     if (error) std::rethrow_exception(error);
     if (!has_progressed_.load(std::memory_order_relaxed)) has_progressed_ = true;
     return nullptr;
-  } catch (const ModelError&) {
+  } catch (const ModelError& failure) {
     has_progressed_ = true;
-    const std::exception_ptr fault = model_->state()->runs_users_code() ? fault_on(card_) : nullptr;
+    const std::exception_ptr fault = model_->state()->runs_users_code() ? fault_on(card_, failure) : nullptr;
     return fault ? fault : error;
   } catch (...) {
     return error;  // Requests are refused, cancelled and found late by a model that has hung, too.
