@@ -52,6 +52,7 @@ def measure(server: Server, work: str, counts: tuple[int, ...], answers: dict[st
         for connections in counts:
             with going_on():
                 if protocol == "HTTP":
+                    flood_http(post, connections, 0.2)  # To warm up, as h2load does by itself.
                     result = flood_http(post, connections, SECONDS).answers()
                 else:
                     result = over_grpc(server.port + 1, "net", inputs, answer.nbytes, connections, SECONDS)
