@@ -51,7 +51,7 @@ def map_rate(detector: treadle.Detector, file: bytes) -> float:
 
 
 def on_card(family: str) -> None:
-    # As a detector would, but building the plan may start CUDA first.
+    # For both sides. A stream that waits for the JPEG hardware holds up one of these work queues, by default one of 8.
     os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
     import by_hand
     import cupy
@@ -115,8 +115,8 @@ def on_cpu() -> None:
 
         for name, file in jpegs().items():
             ratios = (
-                statistics.median(rate(n * [detector], file) / rate(usual[:n], file) for _ in range(pairs))
-                for n, pairs in ((1, 3), (CORES, 1))
+                statistics.median(rate(n * [detector], file) / rate(usual[:n], file) for _ in range(3))
+                for n in (1, CORES)
             )
             report(f"{family}, {name}", *(f"{ratio:.2f}" for ratio in ratios))
 

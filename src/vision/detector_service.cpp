@@ -203,6 +203,8 @@ class DetectorService final : public runtime::Service {
 // A plan is built for a range of shapes, so where ONNX leaves the size open, it is chosen before the load.
 // This also refuses what is no detector before a build that may take minutes.
 void choose_shapes(const std::filesystem::path& path, const DetectorOptions& options, LoadOptions& load) {
+  const runtime::Placement placement(load);
+  if (placement.cards.empty() || (placement.automatic && !os::has_nvidia_card())) return;
   if (!load.shapes.empty() || backend::ModelFile::read(path).format != backend::ModelFile::Format::onnx) return;
   const std::unique_ptr<backend::HostEngine> session = backend::ort::open_session(path);
   const Signature& signature = session->facts().signature;
@@ -230,14 +232,7 @@ Model load_detector(const std::filesystem::path& path, const DetectorOptions& op
   LoadOptions inner = load;
   inner.max_queue = 0;
   // Only so that its errors name the file, and exit waits for it.
-  runtime::guarded_load(path.string(), [&] {
-    const runtime::Placement placement(load);
-    if (placement.cards.empty() || (placement.automatic && !os::has_nvidia_card())) return;
-    // Streams share 8 work queues by default, and one that waits for the JPEG hardware holds up all in its queue.
-    // CUDA reads this once, as it starts.
-    os::set_environment_default("CUDA_DEVICE_MAX_CONNECTIONS", "32");
-    choose_shapes(path, options, inner);
-  });
+  runtime::guarded_load(path.string(), [&] { choose_shapes(path, options, inner); });
   return make_detector(runtime::load_here(path, inner), options, load);
 }
 
