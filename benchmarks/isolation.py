@@ -154,7 +154,8 @@ def bare_tensorrt_leak() -> float:
     kernels, held, count = b"", [], 12
     for _ in range(4 + count):
         engine = library.deserialize(data, False)
-        engine.load_kernels(memoryview(kernels))
+        if kernels:
+            engine.load_kernels(memoryview(kernels))
         for _ in range(3):
             engine.create_context(True)
         kernels = kernels or engine.save_kernels()
