@@ -11,7 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-std::atomic<int> under_way{0};
+std::atomic<int> inferences{0};
 
 // If so, a lone request's latency is worth one of them for a moment. If not, polling only holds up the worker.
 bool has_cores_to_spare(const Server& server) { return server.settings.threads > 2; }
@@ -70,7 +70,7 @@ Inference::Handle Inference::start(Server& server, Loop& loop, Request& request,
     inference->served_->tally.failed(std::chrono::steady_clock::now() - inference->began_, failure_from(error).code());
     throw;
   }
-  if (under_way++ == 0 && has_cores_to_spare(server)) loop.stay_awake(2ms);
+  if (inferences++ == 0 && has_cores_to_spare(server)) loop.stay_awake(2ms);
   Inference* started = inference.release();
   started->future_->when_ready([started] { started->loop_.post([started] { started->complete(); }); });
   return Handle(started);
@@ -97,7 +97,7 @@ void Inference::submit(Request& request, std::optional<Sequences::Open> sequence
 }
 
 void Inference::complete() {
-  if (--under_way == 0 && has_cores_to_spare(server_)) loop_.stay_awake(200us);
+  if (--inferences == 0 && has_cores_to_spare(server_)) loop_.stay_awake(200us);
   try {
     outputs_ = future_->get();
     if (done_) build_reply();
@@ -149,6 +149,8 @@ void Inference::build_reply() {
   }
   served_->tally.reply_bytes.store(bytes, std::memory_order_relaxed);
 }
+
+int Inference::under_way() noexcept { return inferences; }
 
 const Reply& Inference::reply() const {
   if (failure_) throw Failure(*failure_);

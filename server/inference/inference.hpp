@@ -27,6 +27,9 @@ class Inference {
   /// Checks and submits the request, whose memory is free again on return. Throws if it is refused.
   [[nodiscard]] static Handle start(Server& server, Loop& loop, Request& request, Done done);
 
+  /// Started and not yet ended, on all loops. Safe from any thread.
+  [[nodiscard]] static int under_way() noexcept;
+
   /// For `done`. Throws the request's failure, if it had one.
   [[nodiscard]] const Reply& reply() const;
   [[nodiscard]] const std::string& id() const noexcept { return id_; }

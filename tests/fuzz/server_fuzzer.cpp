@@ -6,7 +6,6 @@
 #include <array>
 #include <cstring>
 #include <fstream>
-#include <thread>
 
 #include "base/datatype.hpp"
 #include "models/config.hpp"
@@ -75,13 +74,11 @@ struct Rig {
     server.repository.load_all();
   }
 
-  /// Until the server has nothing to do, or only just has.
+  /// Until the server has nothing to do.
   void settle() {
     for (int round = 0; round < 3; ++round) {
       for (Loop* each : {&loop, &server.reporter, &server.loader}) ev_run(each->events(), EVRUN_NOWAIT);
-      for (const Served& served : server.repository.served()) {
-        for (; served->model.stats().pending > 0; round = 0) std::this_thread::yield();
-      }
+      for (; Inference::under_way() > 0; round = 0) ev_run(loop.events(), EVRUN_ONCE);
     }
   }
 
