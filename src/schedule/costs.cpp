@@ -60,8 +60,7 @@ Costs::Choice Costs::choose(std::int64_t demand) const noexcept {
       // An idle card waits for nobody, so callers never all share one batch: they form two groups, or one a lane.
       const std::int64_t rows = std::min(size.rows, demand / std::max(2, lanes));
       if (rows <= smaller) break;
-      // Half a group that waits is as good as a whole one, as the first callers to come back soon fill it.
-      const std::int64_t groups = (demand + rows / 2) / rows;
+      const std::int64_t groups = demand / rows;
       const double seconds = size.seconds_with(lanes);
       const double going =
           std::min<double>(lanes, static_cast<double>(groups) * seconds / (seconds + turnaround_seconds(rows)));

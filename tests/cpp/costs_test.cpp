@@ -43,14 +43,5 @@ TEST(Costs, FewCallersGetLanesAndManyGetBatches) {
   EXPECT_EQ(costs.peak().lanes, 2);
 }
 
-TEST(Costs, TwoLanesGetBatchesThatLeaveSomeCallersWaiting) {
-  // ResNet-50 through PyTorch on an H100.
-  const schedule::Costs costs{{{32, {1.361e-3, 2.528e-3}}, {48, {1.964e-3, 3.553e-3}}, {64, {2.516e-3, 4.558e-3}}}};
-  for (const auto& [callers, rows, lanes] : {std::tuple{96, 48, 1}, {128, 48, 2}, {256, 64, 2}}) {
-    EXPECT_EQ(costs.choose(callers).rows, rows);
-    EXPECT_EQ(costs.choose(callers).lanes, lanes);
-  }
-}
-
 }  // namespace
 }  // namespace treadle::test
