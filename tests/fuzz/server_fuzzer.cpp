@@ -123,7 +123,9 @@ std::string converse(const Door& door, Bytes bytes, std::size_t pieces) {
 
 std::string over_http(Bytes bytes, std::size_t pieces) {
   std::string replies = converse(rig().http, bytes, pieces);
-  require(replies.find("500 Internal Server Error\r\n") == replies.npos, "no request is the server's own fault");
+  // A model may echo those words.
+  require(replies.find("500 Internal Server Error\r\n") == replies.npos || bytes.find("500 Internal") != bytes.npos,
+          "no request is the server's own fault");
   return replies;
 }
 
