@@ -105,7 +105,7 @@ sanitize-tsan sanitize-asan: sanitize-%: .venv/has-build
 
 # The corpora stay in build/fuzz, and so does any input that finds a fault.
 fuzz: configure
-	$(INSTALL_PACKAGES) clang-16 libclang-rt-16-dev
+	$(INSTALL_PACKAGES) clang-16 libclang-rt-16-dev llvm-16
 	cmake --build build/dev --parallel $(JOBS) --target treadle
 	cmake -S tests/fuzz -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++-16
 	cmake --build build/fuzz --parallel $(JOBS) --target $(FUZZ:%=fuzz_%)

@@ -4,11 +4,27 @@
 
 #include <cstdio>
 
+#include "os/process.hpp"
 #include "runtime/completion.hpp"
 #include "runtime/lifetime.hpp"
 #include "runtime/task_queue.hpp"
 
 namespace treadle {
+namespace {
+
+/// The results of the callbacks that are waiting their turn.
+struct HeldByCallbacks {
+  std::atomic<std::size_t> bytes{0};
+};
+
+std::size_t bytes_of(runtime::Completion& ended) {
+  if (ended.error()) return 0;
+  std::size_t bytes = 0;
+  for (const Tensor& output : ended.outputs()) bytes += output.bytes();
+  return bytes;
+}
+
+}  // namespace
 
 Outputs Future::get() const {
   return runtime::quiet_at_exit([&]() -> Outputs {
@@ -27,10 +43,15 @@ void Future::when_ready(std::function<void()> signal) const { completion_->on_en
 
 void Future::then(std::function<void(const Future&)> callback) const {
   constexpr std::size_t most_waiting = 4096;
+  constexpr std::size_t most_bytes = std::size_t{1} << 30;
   runtime::callbacks().start();
-  if (!runtime::ServingScope::is_active()) runtime::callbacks().wait_for_room(most_waiting);
-  completion_->on_end([self = *this, callback = std::move(callback)]() mutable {
-    runtime::callbacks().post([self = std::move(self), callback = std::move(callback)] {
+  auto& held = os::per_process<HeldByCallbacks>().bytes;
+  if (!runtime::ServingScope::is_active()) runtime::callbacks().wait_for_room(held > most_bytes ? 0 : most_waiting);
+  completion_->on_end([self = *this, callback = std::move(callback), &held]() mutable {
+    const std::size_t bytes = bytes_of(*self.completion_);
+    held += bytes;
+    runtime::callbacks().post([self = std::move(self), callback = std::move(callback), &held, bytes] {
+      held -= bytes;
       try {
         callback(self);
       } catch (const std::exception& error) {

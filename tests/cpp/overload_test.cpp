@@ -66,6 +66,33 @@ TEST_P(Overload, CallersWhoWaitAreAllAnsweredWithinTheSameMemory) {
   ASSERT_TRUE(eventually([&] { return called_back == 10 * places; }));
 }
 
+TEST(CallbackOverload, AStuckCallbackHoldsBackCallersWhoseResultsAreLarge) {
+  // Never written to, so they take no memory.
+  const auto vast = [](std::span<const TensorView>) { return std::vector{Tensor(DType::uint8, {128 << 20})}; };
+  const Model model =
+      from_function(vast, {{"x", DType::float32, {1}}}, {{"y", DType::uint8, {128 << 20}}}, {.batch = false});
+  Gate gate;
+  Shut callbacks(gate);
+  std::atomic<int> added{0};
+  std::atomic<int> called{0};
+  const std::jthread caller([&] {
+    for (; added < 12; ++added) {
+      const Future future = model.submit(ramp({1}));
+      std::ignore = future.get();
+      future.then([&](const Future&) {
+        gate.pass();
+        ++called;
+      });
+    }
+  });
+  // One is running, and nine are just over 1 GiB.
+  EXPECT_TRUE(eventually([&] { return added >= 9; }));
+  std::this_thread::sleep_for(50ms);
+  EXPECT_LE(added, 10);
+  callbacks.open();
+  EXPECT_TRUE(eventually([&] { return called == 12; }));
+}
+
 INSTANTIATE_TEST_SUITE_P(Backends, Overload,
                          testing::Values(Backend::function, Backend::plan_with_graphs, Backend::plan_without_graphs),
                          testing::PrintToStringParamName());
