@@ -134,7 +134,7 @@ TEST(PlanBatching, BatchingCanBeTurnedOff) {
 
 TEST(PlanBatching, OneCallersNaNOrInfinityReachesNoOther) {
   for (const Backend backend : {Backend::function, Backend::plan_with_graphs, Backend::plan_without_graphs}) {
-    for (const int width : {4, 16384}) {
+    for (const int width : {4, 8200}) {
       const Served served(backend, "masked min=4 max=4 width=" + std::to_string(width), {.lanes = 1});
       std::vector<std::vector<Tensor>> requests;
       for (int i = 0; i < 13; ++i) requests.push_back({ramp({1, width}, i)});

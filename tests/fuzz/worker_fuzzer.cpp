@@ -48,7 +48,7 @@ void read_ring(std::string_view bytes) {
 
 template <auto unpack>
 auto unpacked(std::string_view bytes) {
-  const auto value = unpack({{view(bytes, {std::ssize(bytes)})}});
+  auto value = unpack({{view(bytes, {std::ssize(bytes)})}});
   const std::vector<Tensor> packed = pack(value);
   require(bytes_of(pack(unpack({{packed.front().view()}}))) == bytes_of(packed), "what is written reads back");
   return value;
