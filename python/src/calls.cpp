@@ -44,8 +44,9 @@ class Inbox {
     if (is_first) bell_.ring();
   }
 
-  /// Waits, unless the descriptor is readable.
-  std::vector<std::uintptr_t> take() {
+  /// With none there, waits for one if told to.
+  std::vector<std::uintptr_t> take(bool wait) {
+    if (const std::scoped_lock lock(mutex_); !wait && tokens_.empty()) return {};
     bell_.wait();
     const std::scoped_lock lock(mutex_);
     return std::exchange(tokens_, {});
@@ -204,7 +205,7 @@ void bind_calls(nb::module_& module) {
       .def(nb::init())
       .def("fileno", [](const HeldInbox& self) { return self.inbox->descriptor(); })
       .def(
-          "take", [](const HeldInbox& self) { return self.inbox->take(); }, waits);
+          "take", [](const HeldInbox& self, bool wait) { return self.inbox->take(wait); }, "wait"_a, waits);
 
   nb::class_<Mapping>(module, "Mapping")
       .def("push", &Mapping::push)

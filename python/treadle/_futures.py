@@ -156,7 +156,8 @@ class _Waiters:
         return waiter
 
     def _wake(self) -> None:
-        for token in self._inbox.take():
+        # A loop that was interrupted, or is nested, calls this twice for one ring.
+        for token in self._inbox.take(wait=False):
             if not (waiter := self._waiting.pop(token)).done():
                 waiter.set_result(None)
 
@@ -221,7 +222,7 @@ class _Threads:
 
     def _settle(self) -> None:
         while True:
-            for token in self._inbox.take():
+            for token in self._inbox.take(wait=True):
                 self._unsettled.pop(token)._settle()
 
     def _call_back(self) -> None:

@@ -12,6 +12,7 @@ import pytest
 import treadle
 from support.gate import POISON, row
 from support.nets import AFFINE
+from support.processes import check_script
 from support.threads import PATIENCE, at_once, wait_until
 
 
@@ -217,3 +218,24 @@ def test_adding_a_callback_waits_while_the_waiting_ones_hold_too_many_bytes(gate
     release.set()
     adder.join(PATIENCE)
     assert (was_waiting, adder.is_alive()) == (True, False)
+
+
+def test_a_loop_that_exits_just_as_a_request_ends_does_not_hang():
+    check_script(
+        """
+        import asyncio, select, sys
+        from support.gate import Gate, row
+
+        async def main():
+            gate = Gate()
+            waiting = asyncio.ensure_future(gate.block())
+            await asyncio.sleep(0)
+            gate.open()
+            select.select([treadle._futures._Waiters.of(asyncio.get_running_loop())._inbox], [], [])
+            await asyncio.sleep(0)
+            sys.exit(3)
+
+        asyncio.run(main())
+        """,
+        status=3,
+    )
