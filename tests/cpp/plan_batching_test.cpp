@@ -125,6 +125,18 @@ TEST(PlanBatching, TheBackOfALongQueueGoesByCopyEngineInItsTurn) {
   EXPECT_GT(card.uploads() - uploads, count - 10);
 }
 
+TEST(PlanBatching, LargeTensorsDoWithoutTheCopyEngineOnAFullCard) {
+  SimulatedCard& card = fresh_card();
+  const Plan plan("affine max=2 width=65536");
+  const Model model = plan.load(on(card));
+  card.set_capacity(card.used(device::Memory::card));
+  std::vector<std::vector<Tensor>> requests;
+  for (int i = 0; i < 60; ++i) requests.push_back({ramp({1, 65536}, i)});
+  const int uploads = card.uploads();
+  expect_answers_after_queueing(model, plan, requests);
+  EXPECT_LT(card.uploads() - uploads, 50);
+}
+
 TEST(PlanBatching, BatchingCanBeTurnedOff) {
   const Plan plan("affine");
   const Model model = plan.load({.batch = false});

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "treadle/errors.hpp"
+
 namespace treadle::runtime {
 namespace {
 
@@ -74,8 +76,12 @@ bool Backlog::make_room(std::size_t bytes) {
 
 void Backlog::set_off(Request& request, const PinnedInputs& inputs, std::size_t bytes, Traffic traffic) {
   request.memory.push_back(std::shared_ptr<void>(nullptr, [this, bytes](void*) { bytes_ahead_ -= bytes; }));
-  upload_inputs(card_, signature_, inputs, traffic, request);
-  divert_results(card_, traffic, request);
+  try {
+    upload_inputs(card_, signature_, inputs, traffic, request);
+    divert_results(card_, traffic, request);
+  } catch (const OutOfMemory&) {
+    return;  // On a full card, lanes reach the pinned memory themselves.
+  }
 }
 
 }  // namespace treadle::runtime
