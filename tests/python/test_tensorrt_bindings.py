@@ -196,3 +196,24 @@ def test_an_old_or_missing_tensorrt_is_refused_with_the_remedy(check):
         os.environ["TREADLE_TENSORRT"] = "no_such_tensorrt"
         assert "no_such_tensorrt cannot be imported" in refusal(treadle.ModelError, load, "affine")
     """)
+
+
+@pytest.mark.parametrize("flavour", ["10"])
+def test_another_frameworks_card_tensor_is_read_before_it_is_let_go(check):
+    check("""
+        class Foreign:
+            def __dlpack_device__(self):
+                return 2, 0
+
+            def __dlpack__(self, stream):
+                assert stream == 1
+                _standin.delay_legacy_stream()
+                return _standin.to_card([1, 2, 3, 4]).__dlpack__()
+
+        model, steps = load("affine"), load("recurrent").sequence({"state": "stateN"})
+        for out in (model.submit(Foreign()).result(), model(Foreign(), timeout=60), *model.map([Foreign()] * 2)):
+            assert _standin.from_card(out[0]) == [3, 5, 7, 9]
+        first, second = steps.submit(Foreign()), steps.submit(Foreign())
+        assert _standin.from_card(first.result()[0]) == [1, 2, 3, 4]
+        assert _standin.from_card(second.result()[0]) == [4, 8, 12, 16]
+    """)

@@ -1,12 +1,16 @@
 // The strict stand-in's calls, for fake_tensorrt.py to shape like NVIDIA's Python package. Importing it installs the
 // simulated cards.
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <thread>
 
 #include "breach.hpp"
 #include "simulated_card.hpp"
@@ -76,12 +80,36 @@ void bind_engine(nb::module_& module) {
       .def("create_context", &Engine::create_context);
 }
 
+// Another framework's tensors on card 0, each a row of floats. It reuses their memory as soon as they are let go.
+void bind_foreign_tensors(nb::module_& module) {
+  module.def("to_card", [](const std::vector<float>& row) {
+    struct Owner {
+      ~Owner() { std::fill_n(static_cast<float*>(memory.get()), size, -1.0F); }
+      device::Handle memory;
+      std::size_t size;
+    };
+    auto* owner = new Owner{standin::SimulatedCard::get(0).allocate(device::Memory::card, row.size() * sizeof(float)),
+                            row.size()};
+    const nb::capsule keeper(owner, [](void* done) noexcept { delete static_cast<Owner*>(done); });
+    std::ranges::copy(row, static_cast<float*>(owner->memory.get()));
+    return nb::ndarray<nb::array_api, float, nb::device::cuda>(owner->memory.get(), {1, row.size()}, keeper);
+  });
+  module.def("from_card", [](const nb::ndarray<const float, nb::device::cuda, nb::c_contig>& tensor) {
+    return std::vector<float>(tensor.data(), tensor.data() + tensor.size());
+  });
+  module.def("delay_legacy_stream", [] {
+    const auto pause = [] { std::this_thread::sleep_for(std::chrono::milliseconds(50)); };
+    standin::SimulatedCard::get(0).submit({.run = pause, .waits = true}, nullptr);
+  });
+}
+
 }  // namespace
 
 NB_MODULE(_standin, module) {  // NOLINT(performance-unnecessary-value-param): nanobind's signature
   standin::SimulatedCard::install();
   bind_context(module);
   bind_engine(module);
+  bind_foreign_tensors(module);
   module.def("play_rtx", [] { StrictTensorRT::get()->rtx = true; });
   module.def("require", [](bool kept, const std::string& otherwise) { standin::require(kept, otherwise); });
   module.def("plan_of", [](const std::string& description, int minor) {
