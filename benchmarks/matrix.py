@@ -21,11 +21,13 @@ PART_LIMIT = 600
 
 
 def prepare(parts: list[str]) -> None:
-    """Builds and warms the plans side by side. One that fails shows in its part's cells."""
+    """Builds and warms the plans side by side. One that fails shows in its part's cells, but all need MNIST."""
     names = {work.source for name, work in WORKS.items() if name in parts and work.example is None}
     names |= {"mnist"} | ({"ultraface"} if "growth" in parts else set())
     with concurrent.futures.ThreadPoolExecutor(len(names)) as pool:
-        list(pool.map(lambda name: subprocess.run([sys.executable, HERE / "plans.py", name], check=False), names))
+        statuses = {name: pool.submit(subprocess.call, [sys.executable, HERE / "plans.py", name]) for name in names}
+    if statuses["mnist"].result() != 0:
+        sys.exit("MNIST does not run on a card here, for the reason above; the saved results are as they were")
 
 
 def script(command: str, steps: journal.Steps) -> None:

@@ -13,7 +13,8 @@ WAYS = {name: work.ways for name, work in WORKS.items()} | {"many_models": ("C++
 #: The parts with a table and a panel of their own, and the ways in that table.
 CURVES = {"resnet": "TensorRT-RTX", "resnet_torch": "PyTorch"}
 CURVE_WAYS = ("C++", "threads", *ON_CARD)
-#: The hand-written ways that each interface is held against. The server's peers are other servers.
+#: The hand-written ways that each interface is held against. The server's peers are other servers. Inputs on
+#: the card have none, as every hand-written way pays for the bus.
 PEERS = {
     "C++": ("C++", "threads"),
     "threads": ("threads",),
@@ -21,8 +22,6 @@ PEERS = {
     "map": ("map",),
     "isolated": ("threads",),
     "the command": ("C++", "threads"),
-    ON_CARD[0]: ("C++", "threads"),
-    ON_CARD[1]: ("C++", "threads"),
 }
 GROWTH = {
     ("many_models", "load"): "loading MNISTs",
@@ -156,11 +155,14 @@ def score(results: Results) -> str:
     ]
     loaded = [ratio >= 2 or share >= 0.9 for ratio, share, is_loaded in cells if is_loaded]
     failed = [f"{part}: {way}" for (part, way, _), record in results.records.items() if "error" in record]
+    parts = dict.fromkeys(part for part, _, _ in results.records)
+    stopped = [part for part in parts if not results.get(part, "part")]
+    notes = {"These steps failed": dict.fromkeys(failed), "These parts were stopped before their end": stopped}
     return (
         f"Of the {len(cells)} cells that have a peer, {sum(ratio < 1 for ratio, _, _ in cells)} are behind it, and "
         f"{sum(ratio < 0.9 for ratio, _, _ in cells)} by more than a tenth.\nOf the {len(loaded)} with {LOADED} "
         f"callers or more, or `map`, {sum(loaded)} reach twice their peer or 90% of their limit."
-    ) + (f"\nThese steps failed: {'; '.join(dict.fromkeys(failed))}." if failed else "")
+    ) + "".join(f"\n{note}: {'; '.join(names)}." for note, names in notes.items() if names)
 
 
 def bursts(results: Results) -> str:

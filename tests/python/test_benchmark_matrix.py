@@ -66,3 +66,32 @@ def test_the_page_says_what_the_saved_results_do():
     page = (ROOT / "docs/benchmarks.md").read_text()
     assert set(re.findall(r"<!-- matrix: (\w+) -->", page)) == set(matrix_page.SECTIONS)
     assert matrix_page.fill(page, matrix_page.Results(journal.read(ROOT / "benchmarks/results.jsonl"))) == page
+
+
+def test_inputs_on_the_card_are_not_held_against_peers_that_cross_the_bus():
+    import matrix_page
+
+    records = [
+        {"part": "resnet", "way": way, "size": 64, "rate": 200} for way in ("threads: graphs", "threads, on the card")
+    ]
+    assert matrix_page.Results(records).cell("resnet", "threads, on the card", 64) == "200"
+
+
+def test_the_page_names_a_part_that_was_stopped():
+    import matrix_page
+
+    records = [{"part": "mnist", "way": "part", "size": 0}, {"part": "clips", "way": "C++", "size": 1, "rate": 1}]
+    assert matrix_page.score(matrix_page.Results(records)).endswith("stopped before their end: clips.")
+
+
+def test_results_are_kept_where_nothing_can_be_measured(tmp_path, monkeypatch):
+    import matrix
+
+    results = tmp_path / "results.jsonl"
+    results.write_text(saved := '{"part": "mnist", "way": "part", "size": 0}\n')
+    monkeypatch.setattr("subprocess.call", lambda _: 1)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setattr("sys.argv", ["matrix.py", "mnist", f"--results={results}"])
+    with pytest.raises(SystemExit, match="MNIST does not run"):
+        matrix.main()
+    assert results.read_text() == saved
