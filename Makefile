@@ -111,7 +111,7 @@ fuzz: configure
 	cmake --build build/fuzz --parallel $(JOBS) --target $(FUZZ:%=fuzz_%)
 	cd build/fuzz && for name in $(FUZZ); do \
 	  mkdir -p corpus/$$name && ./fuzz_$$name -max_total_time=$(FUZZ_SECONDS) -timeout=10 -verbosity=0 \
-	    -print_final_stats=1 -artifact_prefix=$$name- corpus/$$name || exit; \
+	    -print_funcs=0 -print_final_stats=1 -artifact_prefix=$$name- corpus/$$name || exit; \
 	done
 
 $(BIN)/python:
