@@ -30,7 +30,8 @@ bool Ring::write(std::string_view message) {
   const auto size = static_cast<std::uint32_t>(message.size());
   const std::uint64_t end = written;
   const auto fits = [&](std::uint64_t start) { return end - start <= capacity - sizeof size - size; };
-  if (!fits(taken_seen) && !fits(taken_seen = taken.load())) return false;
+  if (!fits(taken_seen)) taken_seen = taken.load();
+  if (!fits(taken_seen)) return false;
   copy_in(*this, end, &size, sizeof size);
   copy_in(*this, end + sizeof size, message.data(), size);
   written = end + sizeof size + size;

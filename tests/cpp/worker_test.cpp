@@ -6,6 +6,7 @@
 
 #include "os/files.hpp"
 #include "os/socket.hpp"
+#include "runtime/service.hpp"
 #include "runtime/tuning/census.hpp"
 #include "support.hpp"
 #include "worker/channel.hpp"
@@ -179,6 +180,14 @@ TEST(Worker, OfABundleOnlyTheRequestThatBringsItDownFails) {
   EXPECT_LE(model.stats().restarts, 2);
 }
 
+TEST(Worker, AModelThatMayNotBatchRefusesABundle) {
+  const Plan plan("affine");
+  const Model model = isolate(plan, {.batch = false});
+  const Tensor x = ramp({2, 4});
+  const Future bundle(model.state()->submit({.inputs = {x}, .callers = 2}));
+  EXPECT_TRUE(fails<ModelError>([&] { std::ignore = bundle.get(); }, {"may not share"}));
+}
+
 TEST(Worker, ABundleThatFailsOrGivesNaNIsSentApart) {
   // A row of -1 fails its batch, and one of -2 spoils it.
   const auto function = [](std::span<const TensorView> inputs) {
@@ -218,7 +227,8 @@ TEST(Worker, ABundleThatFailsOrGivesNaNIsSentApart) {
   EXPECT_TRUE(fails<ModelError>([&] { std::ignore = futures[100].get(); }, {"minus one"}));
   EXPECT_TRUE(std::isnan(futures[150].get()[0].values<float>()[0]));
   for (int i = 0; i < 200; ++i) {
-    if (values[i] >= 0 && i != 101) EXPECT_EQ(futures[i].get()[0].values<float>()[0], values[i]);
+    if (values[i] < 0 || i == 101) continue;
+    EXPECT_EQ(futures[i].get()[0].values<float>()[0], values[i]);
   }
 }
 
