@@ -83,12 +83,7 @@ struct Pending {
     return future.ready();
   }
 
-  [[nodiscard]] std::size_t result_bytes() const {
-    if (!future.ready() || future.completion()->error()) return 0;
-    std::size_t bytes = 0;
-    for (const Tensor& output : future.completion()->outputs()) bytes += output.bytes();
-    return bytes;
-  }
+  [[nodiscard]] std::size_t result_bytes() const { return future.ready() ? future.completion()->result_bytes() : 0; }
 
   /// Of a request that has ended. Leaves the results there, as another thread may be taking them too.
   [[nodiscard]] nb::list take() const {

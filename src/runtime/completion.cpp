@@ -108,6 +108,12 @@ Outputs& Completion::outputs() {
   return outputs_;
 }
 
+std::size_t Completion::result_bytes() const noexcept {
+  std::size_t bytes = 0;
+  for (const Tensor& output : outputs_) bytes += output.bytes();
+  return bytes;
+}
+
 void Completion::spin_briefly(Time deadline) const {
   // Half the cores stay free, for the dispatcher and for the program's other work.
   if (++spinning_callers <= os::cores() / 2) {

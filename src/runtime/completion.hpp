@@ -53,6 +53,8 @@ class Completion {
   /// These are for a request that has ended. `outputs` throws its error.
   [[nodiscard]] const std::exception_ptr& error() const noexcept { return error_; }
   [[nodiscard]] Outputs& outputs();
+  /// 0 if it failed.
+  [[nodiscard]] std::size_t result_bytes() const noexcept;
 
   [[nodiscard]] Counters* counters() const noexcept { return counters_.get(); }
 

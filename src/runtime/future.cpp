@@ -17,13 +17,6 @@ struct HeldByCallbacks {
   std::atomic<std::size_t> bytes{0};
 };
 
-std::size_t bytes_of(runtime::Completion& ended) {
-  if (ended.error()) return 0;
-  std::size_t bytes = 0;
-  for (const Tensor& output : ended.outputs()) bytes += output.bytes();
-  return bytes;
-}
-
 }  // namespace
 
 Outputs Future::get() const {
@@ -48,7 +41,7 @@ void Future::then(std::function<void(const Future&)> callback) const {
   auto& held = os::per_process<HeldByCallbacks>().bytes;
   if (!runtime::ServingScope::is_active()) runtime::callbacks().wait_for_room(held > most_bytes ? 0 : most_waiting);
   completion_->on_end([self = *this, callback = std::move(callback), &held]() mutable {
-    const std::size_t bytes = bytes_of(*self.completion_);
+    const std::size_t bytes = self.completion_->result_bytes();
     held += bytes;
     runtime::callbacks().post([self = std::move(self), callback = std::move(callback), &held, bytes] {
       held -= bytes;

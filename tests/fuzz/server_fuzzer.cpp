@@ -217,12 +217,10 @@ std::vector<std::string> json_samples() {
       table("FP16", R"("parameters":{"binary_data_size":4})",
             R"(,"outputs":[{"name":"y","parameters":{"binary_data":true}}])") +
           "\nabcd",
-      "file\n"
-      R"({"inputs":[{"data":["a\n"],"name":"x","datatype":"BYTES","shape":[1]}]})",
+      std::string("file\n") + R"({"inputs":[{"data":["a\n"],"name":"x","datatype":"BYTES","shape":[1]}]})",
       "file\n\nraw bytes",
-      "steps\n"
-      R"({"inputs":[{"name":"x","datatype":"FP32","shape":[1,1,2],"data":[1,2]}],)"
-      R"("parameters":{"sequence_id":"a","sequence_start":true,"sequence_end":true}})"};
+      std::string("steps\n") + R"({"inputs":[{"name":"x","datatype":"FP32","shape":[1,1,2],"data":[1,2]}],)"
+                               R"("parameters":{"sequence_id":"a","sequence_start":true,"sequence_end":true}})"};
 }
 
 std::vector<std::string> protobuf_samples() {
