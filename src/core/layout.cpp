@@ -9,6 +9,15 @@
 #include "treadle/errors.hpp"
 
 namespace treadle {
+namespace {
+
+std::size_t aligned_total(const auto& tensors) noexcept {
+  std::size_t total = 0;
+  for (const auto& tensor : tensors) total += aligned(tensor.bytes());
+  return total;
+}
+
+}  // namespace
 
 std::string to_text(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
 
@@ -86,11 +95,8 @@ CopyLoops plan_copy(const TensorView& to, const TensorView& from) {
   return loops;
 }
 
-std::size_t block_size(std::span<const TensorView> views) noexcept {
-  std::size_t total = 0;
-  for (const TensorView& view : views) total += aligned(view.bytes());
-  return total;
-}
+std::size_t block_size(std::span<const TensorView> views) noexcept { return aligned_total(views); }
+std::size_t block_size(std::span<const Tensor> tensors) noexcept { return aligned_total(tensors); }
 
 void lay_out(std::span<TensorView> views, void* block, Place place) noexcept {
   auto* next = static_cast<std::byte*>(block);

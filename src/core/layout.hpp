@@ -44,6 +44,7 @@ struct CopyLoops {
 
 /// The size of one block that holds all of `views`, packed and aligned.
 [[nodiscard]] std::size_t block_size(std::span<const TensorView> views) noexcept;
+[[nodiscard]] std::size_t block_size(std::span<const Tensor> tensors) noexcept;
 /// Points `views` into such a block.
 void lay_out(std::span<TensorView> views, void* block, Place place) noexcept;
 

@@ -193,8 +193,7 @@ std::shared_ptr<Completion> IsolatedModel::send(Remote& remote, Order& order, Me
       std::make_shared<Awaited>(Awaited{std::move(order.ticket), completion, std::move(outputs), place_of(order),
                                         order.blocking, remote.presence(), std::move(owner)});
   call.answer = [awaited, &remote, bytes](std::vector<Tensor> results, const std::exception_ptr& error) {
-    std::size_t result_bytes = 0;
-    for (const Tensor& result : results) result_bytes += aligned(result.bytes());
+    const std::size_t result_bytes = block_size(results);
     if (!error) remote.note_results(bytes, result_bytes);
     if (error || awaited->caller_copies || (result_bytes <= runtime::quick_bytes && !awaited->place.on_card()))
       return awaited->end(std::move(results), error);

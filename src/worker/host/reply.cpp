@@ -7,16 +7,6 @@
 
 namespace treadle::worker {
 
-namespace {
-
-std::size_t room_needed(const std::vector<Tensor>& results) {
-  std::size_t bytes = 0;
-  for (const Tensor& result : results) bytes += aligned(result.bytes());
-  return bytes;
-}
-
-}  // namespace
-
 Reply::~Reply() {
   if (!is_done_) tell(Kind::released);
 }
@@ -41,7 +31,7 @@ void Reply::tell(Kind kind, std::string_view text) const {
 void Reply::fail(const std::exception_ptr& error) const { channel_->send(failure_of(header_.call, error)); }
 
 bool Reply::is_quick(const std::vector<Tensor>& results) const {
-  return are_in_place(results) || room_needed(results) <= runtime::quick_bytes;
+  return are_in_place(results) || block_size(results) <= runtime::quick_bytes;
 }
 
 bool Reply::take(std::vector<Tensor> results) {
@@ -53,11 +43,11 @@ bool Reply::take(std::vector<Tensor> results) {
     result = in_place ? Tensor(result.view(), nullptr) : Tensor::copy_of(result);
   }
   results_ = std::move(results);
-  return room_needed(results_) <= room_.size();
+  return block_size(results_) <= room_.size();
 }
 
 void Reply::send() {
-  if (const std::size_t bytes = room_needed(results_); bytes > room_.size())
+  if (const std::size_t bytes = block_size(results_); bytes > room_.size())
     return channel_->send({{.kind = Kind::wants_room, .call = header_.call, .block = {.bytes = bytes}}});
   const std::vector<Tensor> results = std::exchange(results_, {});
   Message done{{.kind = Kind::done, .call = header_.call}, runtime::views_of(results)};
