@@ -44,14 +44,13 @@ class TensorRT:
         if self.kernels:
             self.kernels_file.write_bytes(bytes(self.kernels.serialize()))
 
-    def context(self, specialisation: str = "EAGER") -> Enqueue:
+    def context(self) -> Enqueue:
         config = None
         if self.kernels:
             config = self.engine.create_runtime_config()
             config.set_runtime_cache(self.kernels)
-            config.dynamic_shapes_kernel_specialization_strategy = getattr(
-                self.trt.DynamicShapesKernelSpecializationStrategy, specialisation
-            )
+            strategies = self.trt.DynamicShapesKernelSpecializationStrategy
+            config.dynamic_shapes_kernel_specialization_strategy = strategies.EAGER
         context = self.engine.create_execution_context(*filter(None, [config]))
         shapes: list[torch.Size] = []
         outputs: list[torch.Tensor] = []
