@@ -11,7 +11,7 @@
 #include <system_error>
 #include <utility>
 
-#include "os/files.hpp"
+#include "os/environment.hpp"
 
 namespace treadle::cli {
 namespace {

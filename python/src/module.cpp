@@ -1,7 +1,7 @@
 #include "arrays.hpp"
 #include "bindings.hpp"
 #include "errors.hpp"
-#include "os/files.hpp"
+#include "os/environment.hpp"
 #include "runtime/lifetime.hpp"
 
 NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): nanobind's signature

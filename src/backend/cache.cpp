@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/digest.hpp"
+#include "os/environment.hpp"
 #include "os/files.hpp"
 #include "treadle/errors.hpp"
 

@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <fstream>
 #include <random>
 #include <system_error>
@@ -45,34 +44,6 @@ void replace_file(const fs::path& path, std::initializer_list<std::string_view> 
     throw fs::filesystem_error("cannot write", path, reason);
   }
   fs::rename(draft, path);
-}
-
-namespace {
-thread_local const std::map<std::string, std::string>* overrides = nullptr;
-}
-
-void override_environment(const std::map<std::string, std::string>* values) noexcept { overrides = values; }
-
-std::string environment(const char* name) {
-  if (overrides != nullptr && overrides->contains(name)) return overrides->at(name);
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): see set_environment_default
-  return value == nullptr ? "" : value;
-}
-
-void set_environment_default(const char* name, const char* value) {
-  setenv(name, value, 0);  // NOLINT(concurrency-mt-unsafe)
-}
-
-bool has_nvidia_card() {
-  std::error_code unreadable;
-  return fs::exists("/dev/nvidiactl", unreadable) || fs::exists("/usr/lib/wsl/lib/libcuda.so.1", unreadable) ||
-         fs::exists("/dev/nvgpu", unreadable);
-}
-
-fs::path user_cache_folder() {
-  if (auto cache = environment("XDG_CACHE_HOME"); !cache.empty()) return cache;
-  if (const auto home = environment("HOME"); !home.empty()) return fs::path(home) / ".cache";
-  return {};
 }
 
 }  // namespace treadle::os

@@ -3,7 +3,6 @@
 
 #include <filesystem>
 #include <initializer_list>
-#include <map>
 #include <string>
 #include <string_view>
 
@@ -17,19 +16,5 @@ namespace treadle::os {
 
 /// Readers see the old file or the whole new one, never a part. Throws std::filesystem::filesystem_error.
 void replace_file(const std::filesystem::path& path, std::initializer_list<std::string_view> pieces);
-
-/// The variable's value, or empty.
-[[nodiscard]] std::string environment(const char* name);
-/// Has `environment` give these values on this thread, until it is called again. They must last until then.
-void override_environment(const std::map<std::string, std::string>* values) noexcept;
-/// Sets the variable unless it is set. The C library does not order this against other threads' reading, so it is only
-/// for a vendor's library that can be told in no other way, and once.
-void set_environment_default(const char* name, const char* value);
-
-/// Whether the system shows an NVIDIA card. Does not start CUDA, which would not survive a later fork.
-[[nodiscard]] bool has_nvidia_card();
-
-/// The user's own folder for caches; empty where there is none.
-[[nodiscard]] std::filesystem::path user_cache_folder();
 
 }  // namespace treadle::os

@@ -16,7 +16,7 @@
 #include <vector>
 
 #include "os/brief_mutex.hpp"
-#include "os/files.hpp"
+#include "os/environment.hpp"
 #include "os/json_array_file.hpp"
 #include "os/process.hpp"
 #include "runtime/task_queue.hpp"

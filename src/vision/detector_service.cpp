@@ -8,7 +8,7 @@
 
 #include "backend/model_file.hpp"
 #include "backend/onnxruntime/session.hpp"
-#include "os/files.hpp"
+#include "os/environment.hpp"
 #include "runtime/deadlines.hpp"
 #include "runtime/lifetime.hpp"
 #include "runtime/loading/load.hpp"

@@ -1,5 +1,6 @@
 // Building a plan from ONNX, checking it, and keeping it.
 #include "child_process.hpp"
+#include "os/environment.hpp"
 #include "os/files.hpp"
 #include "runtime/loading/plan_ranges.hpp"
 #include "runtime/tuning/patterns.hpp"

@@ -4,7 +4,7 @@
 
 #include <mutex>
 
-#include "os/files.hpp"
+#include "os/environment.hpp"
 #include "os/shared_library.hpp"
 #include "treadle/errors.hpp"
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "backend/tensorrt/api.hpp"
-#include "os/files.hpp"
+#include "os/environment.hpp"
 #include "treadle/errors.hpp"
 
 static_assert(TREADLE_RTX || NV_TENSORRT_VERSION >= 100100, "Treadle needs TensorRT 10.1 or later");

@@ -7,7 +7,7 @@
 
 #include "backend/onnxruntime/session.hpp"
 #include "backend/tensorrt/engine.hpp"
-#include "os/files.hpp"
+#include "os/environment.hpp"
 #include "runtime/card/card.hpp"
 #include "runtime/loading/onnx_on_card.hpp"
 #include "runtime/loading/sources.hpp"

@@ -10,7 +10,7 @@
 #include "backend/onnxruntime/session.hpp"
 #include "backend/tensorrt/engine.hpp"
 #include "core/layout.hpp"
-#include "os/files.hpp"
+#include "os/environment.hpp"
 #include "runtime/card/card_replica.hpp"
 #include "runtime/loading/plan_check.hpp"
 #include "runtime/loading/sources.hpp"

@@ -3,7 +3,7 @@
 #include <array>
 #include <atomic>
 
-#include "os/files.hpp"
+#include "os/environment.hpp"
 #include "os/supervisor.hpp"
 #include "treadle/errors.hpp"
 #include "worker/client.hpp"

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "core/layout.hpp"
+#include "os/environment.hpp"
 #include "os/files.hpp"
 #include "runtime/deadlines.hpp"
 #include "runtime/lifetime.hpp"

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "os/environment.hpp"
 #include "os/files.hpp"
 #include "os/shared_library.hpp"
 #include "runtime/card/card.hpp"

@@ -2,7 +2,7 @@
 // With --end=MANNER, this program loads the plan and ends in that manner.
 #include "../endings.hpp"
 #include "card.hpp"
-#include "os/files.hpp"
+#include "os/environment.hpp"
 #include "simulated_card.hpp"
 #include "strict_tensorrt.hpp"
 

@@ -4,7 +4,7 @@
 #include "../endings.hpp"
 #include "card.hpp"
 #include "core/numeric.hpp"
-#include "os/files.hpp"
+#include "os/environment.hpp"
 
 namespace treadle::test {
 namespace {
