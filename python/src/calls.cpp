@@ -189,6 +189,7 @@ void bind_calls(nb::module_& module) {
   nb::class_<Pending>(module, "Pending")
       .def("cancel", [](const Pending& self) { return self.future.cancel(); })
       .def("has_ended", [](const Pending& self) { return self.future.ready(); })
+      .def("is_running", [](const Pending& self) { return self.future.completion()->is_running(); })
       .def("wait", &Pending::wait, "timeout"_a.none())
       .def("take", &Pending::take)
       .def("result_bytes", &Pending::result_bytes)

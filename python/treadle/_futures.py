@@ -58,6 +58,10 @@ class Future(concurrent.futures.Future[Outputs]):
     def done(self) -> bool:
         return super().done() if self._is_standard else self._pending.has_ended()
 
+    def running(self) -> bool:
+        """Whether the request has started, and so can no longer be cancelled, and has not ended."""
+        return self._pending.is_running() and not self.done()
+
     def cancel(self) -> bool:
         """Cancels the request unless it has started, and says whether it is cancelled."""
         with self._condition:  # So that a second canceller never sees the request cancelled and the future not.

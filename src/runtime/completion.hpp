@@ -29,6 +29,10 @@ class Completion {
   [[nodiscard]] bool claim() noexcept { return phase_.exchange(Phase::claimed) != Phase::claimed; }
   void publish(Outputs outputs, std::exception_ptr error);
 
+  /// For that caller too, beforehand. Many small blocks are far cheaper to free on the thread that allocated them,
+  /// which is usually the last to let go of this.
+  void leave_behind(std::vector<TensorView> views) noexcept { left_behind_ = std::move(views); }
+
   /// These three do nothing where the request has ended already.
   void succeed(Outputs outputs);
   void fail(std::exception_ptr error);
@@ -41,6 +45,7 @@ class Completion {
   /// Once this has ended, nobody wants `part`, which was submitted for its sake.
   void cancel_on_end(std::weak_ptr<Completion> part);
 
+  [[nodiscard]] bool is_running() const noexcept { return phase_ == Phase::running; }
   [[nodiscard]] bool is_claimed() const noexcept { return phase_ == Phase::claimed; }
   [[nodiscard]] bool has_ended() const noexcept { return ended_.is_set(); }
   /// Whether it ended within `limit`. Throws Closed where it never can, in a forked child.
@@ -69,6 +74,7 @@ class Completion {
   os::Flag ended_;
   Outputs outputs_;
   std::exception_ptr error_;
+  std::vector<TensorView> left_behind_;
 
   os::BriefMutex mutex_;
   bool published_ = false;

@@ -51,10 +51,11 @@ def test_the_standard_librarys_waits_work(gated):
 def test_only_a_request_that_has_not_started_can_be_cancelled(gated):
     gate = gated()
     running, queued = gate.block(), gate.model.submit(row(1))
+    assert (running.running(), queued.running()) == (True, False)
     assert (running.cancel(), queued.cancel(), queued.cancel()) == (False, True, True)
     gate.open()
     assert running.result()["y"] == 0
-    assert not running.cancel()
+    assert (running.running(), running.cancel()) == (False, False)
     with pytest.raises(concurrent.futures.CancelledError):
         queued.result()
     gate.model.close()
