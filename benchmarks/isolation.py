@@ -1,8 +1,10 @@
 """What a worker costs and what it buys, on a GPU. `python isolation.py [PART...]`."""
 
+import collections
 import concurrent.futures
 import contextlib
 import ctypes
+import functools
 import multiprocessing
 import os
 import pathlib
@@ -167,13 +169,13 @@ def bare_tensorrt_leak() -> float:
 
 def soak() -> None:
     """Two of the five models are isolated. A sixth is loaded, called and closed throughout, in turn either way."""
-    places = [("mnist", False), ("voice", False), ("ultraface", True), ("rnet", False), ("onet", True)]
+    places = [("mnist", False), ("voice", False), ("ultraface", True), ("scrfd", False), ("onet", True)]
     models = [treadle.load(plan(name), isolated=isolated) for name, isolated in places]
     checks = [Checker(name, model) for (name, _), model in zip(places, models, strict=True)]
     check_visitor = Checker("the sixth", models[0])
     worker = re.findall(r"process (\d+)", str(models[2]))[0]
     report("TensorRT alone keeps, of each load", f"{bare_tensorrt_leak():.0f} KiB")
-    turns = (0, 1, 4, 3, 1, 2, 0, 3, 0, 1, 4, 0, 1, 3, 0, 4)
+    turns = (0, 1, 4, 0, 1, 2, 0, 4, 0, 1, 4, 0, 1, 3, 0, 1)
     loads = 0
 
     def call(_thread: int, number: int) -> None:
@@ -197,20 +199,33 @@ def soak() -> None:
 
 
 def repeatability() -> None:
-    """How often SCRFD answers one input in two ways. Other programs on the card make that likelier."""
+    """How often SCRFD answers one input in two ways, beside other runs. It takes other programs on the card too."""
     import by_hand  # Starts CUDA, after which `processes` cannot fork.
 
     engine = by_hand.TensorRT(plan("scrfd"))
-    with treadle.load(plan("scrfd")) as model:
+    with treadle.load(plan("scrfd")) as model, treadle.load(plan("scrfd"), graphs=False) as plain:
         (request,) = requests_for(model, 1)
-        workers = [by_hand.Worker(engine.context(), request) for _ in range(4)]
-        ways = {"one lock": by_hand.locked(workers[0]), "4 contexts": by_hand.pooled(workers), "Treadle": model}
-        for what, call in ways.items():
-            answers: list[int] = []
-            with callers(4, lambda *_, call=call, answers=answers: answers.append(zlib.crc32(call(*request)[0]))):
-                time.sleep(12 * SOAK_MINUTES)
-            usual = statistics.mode(answers)
-            report(what, f"{len(answers) - answers.count(usual)} of {len(answers)} differ")
+
+        def pool(worker: type[by_hand.Worker]) -> Callable[..., Any]:
+            return by_hand.pooled([worker(engine.context(), request) for _ in range(4)])
+
+        ways = {
+            "by hand, graphs": pool(by_hand.GraphWorker),
+            "by hand, no graphs": pool(by_hand.Worker),
+            "Treadle": model,
+            "Treadle, no graphs": plain,
+        }
+        answers, neighbour = {what: collections.deque[int]() for what in ways}, pool(by_hand.Worker)
+
+        def call(what: str, *_: int) -> None:
+            answers[what].append(zlib.crc32(ways[what](*request)[0]))
+
+        with callers(3, lambda *_: neighbour(*request)):
+            for what in [*ways] * round(10 * SOAK_MINUTES):
+                with callers(4, functools.partial(call, what)):
+                    time.sleep(1)
+    for what, given in answers.items():
+        report(what, f"{len(given) - given.count(statistics.mode(given))} of {len(given)} differ")
 
 
 if __name__ == "__main__":

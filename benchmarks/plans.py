@@ -41,7 +41,6 @@ RECIPES: dict[str, tuple[str, dict[str, Any], list[str]]] = {
     ),
     "scrfd": ("restricted/scrfd-500m-kps.onnx", {}, []),
     "ultraface": ("models/ultraface-rfb-320.onnx", {}, []),
-    "rnet": ("models/mtcnn-rnet.onnx", {"input_2": ("float32", [(rows, 24, 24, 3) for rows in (1, 8, 8)])}, []),
     "onet": ("models/mtcnn-onet.onnx", {"input_3": ("float32", [(rows, 48, 48, 3) for rows in (1, 8, 8)])}, []),
     "mnist": ("models/mnist.onnx", {}, []),
 }

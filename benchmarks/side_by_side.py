@@ -81,6 +81,11 @@ def speech_contenders() -> dict[str, Callable[[], tuple[Calls, object]]]:
                 list(model.map([request] * 48))
         return calling(model, requests, False), model
 
+    def warmed_up() -> tuple[Calls, object]:
+        model = treadle.load(path)
+        model.warm_up(*(audio.shape for (audio,) in lengths))
+        return calling(model, requests, False), model
+
     def by_threads(count: int) -> tuple[Calls, object]:
         engine = by_hand.TensorRT(path)
         workers = [by_hand.Worker(engine.context(), (audio,)) for _ in range(count)]
@@ -90,7 +95,8 @@ def speech_contenders() -> dict[str, Callable[[], tuple[Calls, object]]]:
         return by_hand.per_thread(workers, requests, False) if count == 32 else shared, workers
 
     peers = {"one lock": 1, "4 shared contexts": 4, "a context per thread": 32}
-    return {"Treadle": ours} | {what: functools.partial(by_threads, count) for what, count in peers.items()}
+    treadles = {"Treadle": ours, "Treadle, after warm_up": warmed_up}
+    return treadles | {what: functools.partial(by_threads, count) for what, count in peers.items()}
 
 
 def speech() -> None:

@@ -42,7 +42,7 @@ class BareStream {
         device_(card.device()),
         stream_(device_.create_stream(0)),
         executor_(engine.make_executor()),
-        context_(executor_->make_context(true)),
+        context_(executor_->make_context(backend::Purpose::graphs)),
         inputs_(runtime::views_of(request)) {
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       if (engine.facts().signature.is_shape_tensor(i)) continue;
@@ -71,7 +71,8 @@ class BareStream {
 
   /// Throws ModelError where the model cannot be captured.
   void capture() {
-    graph_ = device_.capture(stream_.get(), [&] { std::ignore = context_->enqueue(inputs_, stream_.get(), true); });
+    graph_ = device_.capture(stream_.get(), device::KernelOrder::as_launched,
+                             [&] { std::ignore = context_->enqueue(inputs_, stream_.get(), true); });
   }
   void replay() { device_.launch(graph_.get(), stream_.get()); }
 

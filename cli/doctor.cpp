@@ -10,7 +10,7 @@
 #include "core/layout.hpp"
 #include "driver_survey.hpp"
 #include "json.hpp"
-#include "os/files.hpp"
+#include "os/environment.hpp"
 #include "self_test.hpp"
 #include "treadle/errors.hpp"
 
@@ -119,7 +119,7 @@ std::vector<Finding> examine_machine() {
       tensorrt.verdict == Verdict::ok && tensorrt.found.starts_with("TensorRT-RTX") && driver &&
       std::ranges::count(driver->cards, hopper, &DriverSurvey::Card::capability) > 0) {
     findings.push_back({"TensorRT-RTX", Verdict::warning,
-                        "NVIDIA does not support it on sm_90, where it has given rare wrong answers",
+                        "NVIDIA does not support it on sm_90, where some plans that it builds give wrong answers",
                         install_tensorrt});
   }
   findings.push_back(examine("ONNX Runtime", Verdict::problem, "ONNX files need it, on a card too; plans do not", [] {

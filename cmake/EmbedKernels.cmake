@@ -8,7 +8,7 @@ function(treadle_embed_kernels target source symbol)
   add_custom_command(
     OUTPUT ${array}
     COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -fatbin -std=c++17 -lineinfo -fmad=false ${architectures}
-            -I${PROJECT_SOURCE_DIR}/src
+            -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include
             -MD -MF ${fatbin}.d -MT ${array} ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${fatbin}
     COMMAND ${CUDAToolkit_BIN_DIR}/bin2c --const --type longlong --name ${symbol} ${fatbin} > ${array}
     DEPENDS ${source}

@@ -46,7 +46,7 @@ class TorchExecutor final : public backend::Executor {
   TorchExecutor(std::unique_ptr<Peer> lane, const Signature& signature, device::Budget& budget)
       : lane_(std::move(lane)), signature_(signature), budget_(budget) {}
 
-  std::unique_ptr<backend::Context> make_context(bool /*specialised*/) override {
+  std::unique_ptr<backend::Context> make_context(backend::Purpose /*purpose*/) override {
     return std::make_unique<TorchContext>(*lane_, signature_, budget_, charges_);
   }
 

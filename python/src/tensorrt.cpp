@@ -43,6 +43,7 @@ class BoundContext final : public trt::Context {
  public:
   explicit BoundContext(nb::object context) : peer_(std::move(context)) {}
 
+  void attach_profiler() override { peer_.call("attach_profiler"); }
   void set_profile(int profile, void* stream) override { peer_.call("set_profile", profile, number(stream)); }
   void set_input_shape(const std::string& name, const Shape& shape) override {
     peer_.call("set_input_shape", name, shape);

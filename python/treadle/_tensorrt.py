@@ -77,6 +77,14 @@ def _make_allocator(trt: Any) -> Any:
     return Allocator()
 
 
+def _make_profiler(trt: Any) -> Any:
+    class Profiler(trt.IProfiler):  # type: ignore[misc]
+        def report_layer_time(self, _layer: str, _milliseconds: float) -> None:
+            pass
+
+    return Profiler()
+
+
 class Library:
     """Safe from any thread."""
 
@@ -212,6 +220,10 @@ class Context:
         self._trt = trt
         self._context = context
         self._allocators: dict[str, Any] = {}
+
+    def attach_profiler(self) -> None:
+        self._context.profiler = self._profiler = _make_profiler(self._trt)
+        self._context.enqueue_emits_profile = False
 
     def set_profile(self, profile: int, stream: int) -> None:
         _check(self._context.set_optimization_profile_async(profile, stream), "choosing a profile")

@@ -49,14 +49,17 @@ class Context {
                                                         bool capturing) = 0;
 };
 
+/// What a context is for. But for the first, it is specialised: it sees few shapes, and is worth making fast for each.
+/// One for graphs runs plainly only to get ready for a capture.
+enum class Purpose { any_shape, common_shapes, graphs };
+
 /// One lane's share of a model: the working memory of its contexts, which never overlap in time.
 /// One thread at a time, with its card current. Outlives its contexts.
 class Executor {
  public:
   virtual ~Executor() = default;
 
-  /// A context that is `specialised` sees only a few shapes, and is worth making fast for each.
-  [[nodiscard]] virtual std::unique_ptr<Context> make_context(bool specialised) = 0;
+  [[nodiscard]] virtual std::unique_ptr<Context> make_context(Purpose purpose) = 0;
 };
 
 /// A loaded model on one card. Safe from any thread that has the card current. Outlives its executors.
@@ -69,6 +72,8 @@ class CardEngine {
   /// Whether a specialised context compiles kernels for each shape that it sees, and keeps them. One then serves
   /// several graphs, which are checked for disturbing each other.
   [[nodiscard]] virtual bool compiles_for_each_shape() const noexcept { return false; }
+  /// What its graphs need. Its contexts see to their plain runs themselves.
+  [[nodiscard]] virtual device::KernelOrder kernel_order() const noexcept { return device::KernelOrder::as_launched; }
   /// Shapes have been prepared: a chance to keep what was compiled for them, and to free what was not.
   virtual void settle() {}
 };

@@ -7,6 +7,8 @@
 
 #include "core/host_copy.hpp"
 
+#include "core/nan_test.hpp"
+
 namespace treadle {
 namespace {
 
@@ -85,20 +87,6 @@ void with_element(DType dtype, const Visit& visit) {
   }
 }
 
-// Whether an element's bits, but for its sign, exceed `most`. With no early exit, so that it is vectorised.
-template <class Bits>
-bool any_above(const TensorView& tensor, Bits most) {
-  const auto* bytes = static_cast<const char*>(tensor.data);
-  const std::int64_t count = tensor.size();
-  Bits found = 0;
-  for (std::int64_t i = 0; i < count; ++i) {
-    Bits bits = 0;
-    std::memcpy(&bits, bytes + i * sizeof bits, sizeof bits);
-    found |= static_cast<Bits>(most - (bits & std::numeric_limits<Bits>::max()));
-  }
-  return found < 0;
-}
-
 }  // namespace
 
 bool is_floating(DType dtype) noexcept { return dtype <= DType::float8_e5m2; }
@@ -127,23 +115,21 @@ Tensor filled(double value, DType dtype, Shape shape) {
       {.data = element.data(), .dtype = dtype, .shape = std::move(shape), .strides = Shape(rank, 0)});
 }
 
+// With no early exit, so that it is vectorised.
 bool holds_nan(const TensorView& tensor) {
-  switch (tensor.dtype) {
-    case DType::float32:
-      return any_above<std::int32_t>(tensor, 0x7F800000);
-    case DType::float16:
-      return any_above<std::int16_t>(tensor, 0x7C00);
-    case DType::bfloat16:
-      return any_above<std::int16_t>(tensor, 0x7F80);
-    case DType::float64:
-      return any_above<std::int64_t>(tensor, 0x7FF0000000000000);
-    case DType::float8_e4m3:
-      return any_above<std::int8_t>(tensor, 0x7E);
-    case DType::float8_e5m2:
-      return any_above<std::int8_t>(tensor, 0x7C);
-    default:
-      return false;
-  }
+  if (!is_floating(tensor.dtype) || tensor.size() == 0) return false;
+  const NanTest finds_nan = nan_test(tensor.dtype);
+  const auto* bytes = static_cast<const char*>(tensor.data);
+  const auto word_at = [&](std::size_t start, std::size_t length) {
+    std::uint64_t word = 0;
+    std::memcpy(&word, bytes + start, length);
+    return word;
+  };
+  constexpr std::size_t whole = sizeof(std::uint64_t);
+  const std::size_t words = tensor.bytes() / whole;
+  std::uint64_t found = finds_nan(word_at(words * whole, tensor.bytes() % whole));
+  for (std::size_t i = 0; i < words; ++i) found |= finds_nan(word_at(i * whole, whole));
+  return found != 0;
 }
 
 double magnitude(const TensorView& tensor) {

@@ -19,6 +19,9 @@ inline constexpr int most_urgency = 5;
 
 enum class Memory { card, pinned };
 
+/// A kernel may be launched so as to start before the one that it follows has ended. In `strict` order, none does.
+enum class KernelOrder { as_launched, strict };
+
 /// A vendor's object, given back to its device with its last owner.
 using Handle = std::shared_ptr<void>;
 
@@ -58,7 +61,7 @@ class Device {
   virtual ~Device() = default;
 
   [[nodiscard]] virtual int ordinal() const noexcept = 0;
-  /// The card's kind, which is all that a plan depends on.
+  /// The card's kind, which is all that a plan depends on. It ends with the architecture, as in "sm_90".
   [[nodiscard]] virtual std::string name() const = 0;
   /// Makes the card current on this thread until the handle goes, for calls into a back end.
   [[nodiscard]] virtual Handle make_current() = 0;
@@ -93,7 +96,7 @@ class Device {
   [[nodiscard]] virtual std::unique_ptr<JpegDecoder> open_jpeg_decoder() = 0;
 
   /// Records what `enqueue` puts on the stream. Throws ModelError, and leaves the stream usable, where it cannot.
-  [[nodiscard]] virtual Handle capture(void* stream, const std::function<void()>& enqueue) = 0;
+  [[nodiscard]] virtual Handle capture(void* stream, KernelOrder order, const std::function<void()>& enqueue) = 0;
   virtual void launch(void* graph, void* stream) = 0;
 
   /// Copies between views of one shape, each on this card or pinned.

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "treadle/dtype.hpp"
+
 namespace treadle::device {
 
 /// One copy of `count` runs of `bytes`. Either end may be pinned host memory.
@@ -13,6 +15,9 @@ struct alignas(16) Segment {
   std::uint64_t count;
   std::uint64_t to_pitch;
   std::uint64_t from_pitch;
+  /// Where this is a floating type, the copy sets `saw_nan` in the pinned table if it meets one.
+  DType searched_as = DType::uint8;
+  bool saw_nan = false;
 };
 
 /// How many batches a lane may have in flight.
@@ -22,7 +27,7 @@ inline constexpr std::uint32_t mailbox_slots = 2;
 /// that the card keeps: one launch starts a whole batch, and one read shows that it has ended.
 struct RowMove {
   /// Pinned: `mailbox_slots` tables, `slot_stride` segments apart.
-  const Segment* tables;
+  Segment* tables;
   std::uint32_t slot_stride;
   /// On the card, zero at first: batches ended, and blocks done.
   std::uint32_t* counters;

@@ -128,10 +128,8 @@ class HostReplica final : public Replica {
       request->inputs[i] = copy;
       request->memory.push_back(copy.owner());
     }
-    if (!may_run_here || !lanes_.try_run_here(request)) enqueue(std::move(request));
+    if (!may_run_here || !lanes_.try_run_here(request)) lanes_.add(std::move(request));
   }
-
-  void enqueue(std::unique_ptr<Request> request) override { lanes_.add(std::move(request)); }
 
   void drop_queued(const std::exception_ptr& reason) override { lanes_.drop_queued(reason); }
 

@@ -60,8 +60,6 @@ class Replica {
   /// Copies the order's inputs to where lanes read them, at the shapes that `request->inputs` has, and queues the
   /// request or runs it. If this throws, the request was not taken.
   virtual void accept(std::unique_ptr<Request>& request, const Order& order) = 0;
-  /// Queues a request whose inputs are where lanes read them.
-  virtual void enqueue(std::unique_ptr<Request> request) = 0;
   /// Ends the queued requests with `reason`; or, given none, clears out those that have ended already.
   virtual void drop_queued(const std::exception_ptr& reason) = 0;
 

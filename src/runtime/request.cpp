@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <new>
+#include <utility>
 
-#include "core/numeric.hpp"
 #include "runtime/card/card.hpp"
-#include "runtime/replica.hpp"
 #include "runtime/task_queue.hpp"
 #include "treadle/errors.hpp"
 
@@ -28,7 +27,9 @@ bool is_quick_to_deliver(const Request& request) {
 void end(Request& request, Outputs outputs, std::exception_ptr error) {
   request.memory.clear();
   request.ticket.leave_queue();
-  if (request.completion->claim()) request.completion->publish(std::move(outputs), std::move(error));
+  if (!request.completion->claim()) return;
+  request.completion->leave_behind(std::move(request.inputs));
+  request.completion->publish(std::move(outputs), std::move(error));
 }
 
 void deliver(Request& request) {
@@ -38,8 +39,6 @@ void deliver(Request& request) {
     end(request, {}, current_error());
   }
 }
-
-bool is_checkable(const Tensor& result) { return !result.place().on_card() && is_floating(result.dtype()); }
 
 void hand_over(std::unique_ptr<schedule::Job> job) {
   Request& request = as_request(job);
@@ -52,16 +51,15 @@ void hand_over(std::unique_ptr<schedule::Job> job) {
   }
 }
 
-void hand_over_or_rerun(std::unique_ptr<schedule::Job> job) {
+void rerun_alone(std::unique_ptr<schedule::Job> job) {
   Request& request = as_request(job);
-  const auto is_suspect = [](const Tensor& result) { return is_checkable(result) && holds_nan(result); };
-  if (std::ranges::none_of(request.results, is_suspect)) return hand_over(std::move(job));
+  request.is_suspect = false;
   request.is_rerun = true;
   request.key.clear();
   request.most_rows = 0;
   // The request may end, and the model be closed, while this thread is still handing it over.
   const Admission::Ticket visit = request.ticket.companion();
-  request.reruns_on->enqueue(std::unique_ptr<Request>(static_cast<Request*>(job.release())));
+  std::exchange(request.rerun, nullptr)(std::unique_ptr<Request>(static_cast<Request*>(job.release())));
 }
 
 Counters* counters_of(const schedule::Batch& batch) { return as_request(batch.jobs.front()).completion->counters(); }
@@ -92,11 +90,7 @@ Outputs Delivery::operator()(const Outputs::Specs& specs, std::vector<Tensor> re
 void finish(std::unique_ptr<schedule::Job> job, const std::exception_ptr& error) {
   Request& request = as_request(job);
   if (error || request.is_abandoned()) return end(request, {}, error);
-  if (!request.shared || request.reruns_on == nullptr) return hand_over(std::move(job));
-  std::size_t bytes = 0;
-  for (const Tensor& result : request.results) bytes += is_checkable(result) ? result.bytes() : 0;
-  if (bytes <= quick_bytes) return hand_over_or_rerun(std::move(job));
-  helpers().post([owned = std::make_shared<decltype(job)>(std::move(job))] { hand_over_or_rerun(std::move(*owned)); });
+  (request.is_suspect ? rerun_alone : hand_over)(std::move(job));
 }
 
 void finish_dropped(schedule::Jobs& dropped, const std::exception_ptr& reason) {
@@ -125,7 +119,6 @@ void end_run(const schedule::Batch& batch, const trace::Run& run) {
   if (counters == nullptr) return;
   Duration queued{};
   for (const auto& job : batch.jobs) {
-    as_request(job).shared = batch.jobs.size() > 1;
     queued += (std::max(run.started, job->arrival) - job->arrival) * as_request(job).callers;
     if (trace::Journey* journey = as_request(job).journey.get()) {
       journey->started = run.started;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -14,7 +15,6 @@ namespace treadle::runtime {
 
 class Card;
 struct Prepared;
-class Replica;
 struct Transfer;
 
 /// Memory that a worker's client lends for one request: its inputs, laid out as one block, and room for results.
@@ -41,7 +41,7 @@ struct Order {
   bool blocking = false;
   /// Lanes may read the caller's memory on the card, as it waits until they have.
   [[nodiscard]] bool lends_inputs() const noexcept { return blocking && deadline == never; }
-  /// The caller has more to send at once, so a quick copy matters more than sparing cores.
+  /// The caller has more to send at once, so its time matters more than other cores'.
   bool streaming = false;
   /// A trial's or a bundle's: run exactly as given, and not counted.
   bool internal = false;
@@ -95,6 +95,7 @@ struct Request final : schedule::Job {
   Outputs::Specs output_specs;
   Delivery delivery;
   bool caller_delivers = false;
+  bool is_streamed = false;
   std::uint64_t callers = 1;
   std::vector<bool> keep;
   Loan pinned;
@@ -105,10 +106,10 @@ struct Request final : schedule::Job {
   const Prepared* prepared = nullptr;
   /// A trial on its inputs might let others like it share a batch.
   bool is_worth_a_trial = false;
-  /// A NaN can cross between rows that no number can, and trials dare not use one. So where a batch that it `shared`
-  /// gives it one, `reruns_on` runs it again alone. Null where the lane sees to that.
-  Replica* reruns_on = nullptr;
-  bool shared = false;
+  /// It got a NaN in a shared batch on a card. A NaN can cross between rows that no number can, and trials dare not use
+  /// one. So `finish` hands it to `rerun`, to be queued again alone.
+  bool is_suspect = false;
+  std::function<void(std::unique_ptr<Request>)> rerun;
   bool is_rerun = false;
 
   /// Packed, padded, and where the lane reads them. `memory` keeps them alive.

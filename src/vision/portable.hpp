@@ -5,11 +5,7 @@
 #include <cstdint>
 #include <cstring>
 
-#ifdef __CUDACC__
-#define TREADLE_PORTABLE __host__ __device__ inline
-#else
-#define TREADLE_PORTABLE inline
-#endif
+#include "core/portable.hpp"
 
 namespace treadle::vision {
 

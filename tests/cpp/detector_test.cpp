@@ -43,7 +43,9 @@ class SpotEngine final : public backend::CardEngine {
   struct Lane final : backend::Executor, backend::Context {
     explicit Lane(SimulatedCard& on) : card(on), table(on.allocate(device::Memory::card, 512)) {}
 
-    std::unique_ptr<Context> make_context(bool /*specialised*/) override { return std::make_unique<Lane>(*this); }
+    std::unique_ptr<Context> make_context(backend::Purpose /*purpose*/) override {
+      return std::make_unique<Lane>(*this);
+    }
 
     std::vector<TensorView> enqueue(std::span<const TensorView> inputs, void* stream, bool /*capturing*/) override {
       const TensorView output{table.get(), DType::float32, {1, spot_cells, 6}, {}, {card.ordinal()}};

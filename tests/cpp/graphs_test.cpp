@@ -83,6 +83,22 @@ TEST_F(OnRtx, AShapeThatKeepsComingGetsAContextThatSpecialises) {
   EXPECT_EQ(plan.probe.live_contexts, 2);
 }
 
+TEST_F(OnRtx, KernelsAreKeptInStrictOrderOnHopperAndOnlyThere) {
+  for (const bool is_hopper : {true, false}) {
+    SimulatedCard& card = fresh_card();
+    if (is_hopper) card.play_hopper();
+    const Plan plan("series");
+    const Model model = plan.load(on(card));
+    EXPECT_GT(card.captures(), 0);
+    EXPECT_EQ(card.strict_captures(), is_hopper ? card.captures() : 0);
+
+    plan.probe.enqueues = plan.probe.profiled_enqueues = 0;
+    for (int call = 0; call < 40; ++call) EXPECT_TRUE(serves(model, plan.toy, {ramp({1, 5}, call)}));
+    EXPECT_GE(plan.probe.enqueues, 40);
+    EXPECT_EQ(plan.probe.profiled_enqueues, is_hopper ? plan.probe.enqueues.load() : 0);
+  }
+}
+
 TEST_F(OnRtx, LanesTakeTurnsAtNewShapes) {
   const Plan plan("series");
   const Model model = plan.load({.batch = false, .graphs = false});

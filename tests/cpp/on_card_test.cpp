@@ -34,6 +34,22 @@ TEST_P(OnCard, AnInputIsReadOnlyOnceItsStreamHasProducedItAndHoldsUpNobody) {
   EXPECT_TRUE(answers(future.get(), served.toy, {ramp({1, 4}, 7)}));
 }
 
+TEST_P(OnCard, OneCallersNaNReachesNoOther) {
+  const Served served(GetParam(), "masked min=4 max=4", {.lanes = 1});
+  std::vector<Tensor> requests;
+  std::vector<Future> futures;
+  Shut runs(served.probe.runs_gate);
+  for (int i = 0; i < 13; ++i) {
+    requests.push_back(ramp({1, 4}, i));
+    if (i % 4 == 2) requests.back().values<float>().back() = NAN;
+    futures.push_back(served.model.submit(there(requests.back())));
+  }
+  card.drain(stream.get());
+  runs.open();
+  for (std::size_t i = 0; i < futures.size(); ++i) EXPECT_TRUE(answers(futures[i].get(), served.toy, {requests[i]}));
+  EXPECT_GT(served.model.stats().rows, served.model.stats().batches) << "no batch was shared";
+}
+
 TEST_P(OnCard, AnInputMayBeOverwrittenByTheNextWorkOnItsStream) {
   const Served served(GetParam(), "affine");
   Shut runs(served.probe.runs_gate);

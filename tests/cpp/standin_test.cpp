@@ -26,7 +26,7 @@ struct StandinDeathTest : testing::Test {
   }
 
   device::Handle capture() {
-    return card.capture(stream.get(), [&] { context->enqueue(stream.get()); });
+    return card.capture(stream.get(), device::KernelOrder::as_launched, [&] { context->enqueue(stream.get()); });
   }
 
   SimulatedCard& card = SimulatedCard::get(0);

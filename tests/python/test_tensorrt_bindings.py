@@ -188,6 +188,15 @@ def test_rtx_specialises_only_for_graphs_and_keeps_its_kernels(check):
     """)
 
 
+@pytest.mark.parametrize("flavour", ["rtx"])
+def test_rtx_on_hopper_runs_plainly_only_with_a_profiler(check):
+    check("""
+        _standin.play_hopper()
+        assert is_affine(load("affine max=2", graphs=False), ramp(1, 4))
+        assert seen["profiled enqueues"] == seen["enqueues"] > 0
+    """)
+
+
 @pytest.mark.parametrize("flavour", ["10"])
 def test_an_old_or_missing_tensorrt_is_refused_with_the_remedy(check):
     check("""

@@ -22,7 +22,7 @@ seen = collections.Counter()
 def install(flavour):
     """Has Treadle find this flavour, on simulated cards."""
     package = types.ModuleType(f"fake_tensorrt_{flavour}")
-    shared = [Logger, IErrorRecorder, IOutputAllocator, Runtime, Builder, OnnxParser]
+    shared = [Logger, IErrorRecorder, IOutputAllocator, IProfiler, Runtime, Builder, OnnxParser]
     shared += [init_libnvinfer_plugins, get_plugin_registry]
     shared += [TensorIOMode, TensorLocation, TensorFormat, ExecutionContextAllocationStrategy]
     own = {
@@ -65,6 +65,10 @@ class IErrorRecorder:
 
 
 class IOutputAllocator:
+    pass
+
+
+class IProfiler:
     pass
 
 
@@ -202,6 +206,9 @@ class IRuntimeCache:
 
 
 class Context:
+    profiler = None
+    enqueue_emits_profile = True
+
     def __init__(self, strict, recorder):
         self._strict, self._recorder = strict, recorder
         self._allocators = {}
@@ -242,6 +249,10 @@ class Context:
 
     def execute_async_v3(self, stream):
         seen["enqueues"] += 1
+        if self.profiler:
+            _standin.require(not self.enqueue_emits_profile, "a run waits for its profile")
+            self._strict.attach_profiler()
+            seen["profiled enqueues"] += 1
         for name, allocator in self._allocators.items():
             size = self._strict.max_output_size(name)
             self._strict.set_output_buffer(name, allocator.reallocate_output_async(name, 0, size, 256, stream), size)

@@ -34,6 +34,7 @@ nb::bytes as_bytes(const std::string& text) { return nb::bytes(text.data(), text
 void bind_context(nb::module_& module) {
   using Name = const std::string&;
   nb::class_<Context>(module, "Context")
+      .def("attach_profiler", &Context::attach_profiler)
       .def("set_profile",
            [](Context& self, int profile, std::uintptr_t stream) { self.set_profile(profile, pointer(stream)); })
       .def("set_input_shape", &Context::set_input_shape)
@@ -111,6 +112,7 @@ NB_MODULE(_standin, module) {  // NOLINT(performance-unnecessary-value-param): n
   bind_engine(module);
   bind_foreign_tensors(module);
   module.def("play_rtx", [] { StrictTensorRT::get()->rtx = true; });
+  module.def("play_hopper", [] { standin::SimulatedCard::get(0).play_hopper(); });
   module.def("require", [](bool kept, const std::string& otherwise) { standin::require(kept, otherwise); });
   module.def("plan_of", [](const std::string& description, int minor) {
     return as_bytes(StrictTensorRT::plan_of(description, minor));

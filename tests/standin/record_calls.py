@@ -72,7 +72,7 @@ def watch_class(kind):
 
 def watch(package):
     for kind in vars(fake_tensorrt).values():
-        is_overridden = kind in (fake_tensorrt.IErrorRecorder, fake_tensorrt.IOutputAllocator)
+        is_overridden = kind in (fake_tensorrt.IErrorRecorder, fake_tensorrt.IOutputAllocator, fake_tensorrt.IProfiler)
         if inspect.isclass(kind) and not issubclass(kind, enum.Enum) and not is_overridden:
             watch_class(kind)
     for name, member in list(vars(package).items()):
@@ -107,6 +107,7 @@ def exercise(flavour, folder):
     with mock.patch.object(fake_tensorrt.Context, "update_device_memory_size_for_shapes", lambda _: 0):
         load("toy.engine", _standin.plan_of("affine max=2 arena=64", 3))(x)
     if flavour == "rtx":
+        _standin.play_hopper()
         fake_tensorrt.IRuntimeCache._kernels = b"of another release"
         for _ in range(2):
             load("toy.engine", _standin.plan_of("affine max=2", 3))

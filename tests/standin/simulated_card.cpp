@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "breach.hpp"
+#include "core/numeric.hpp"
 #include "os/process.hpp"
 #include "runtime/card/card.hpp"
 #include "sabotage.hpp"
@@ -294,13 +295,16 @@ void SimulatedCard::run_segments(const device::RowMove& move, std::uint32_t segm
   const std::uint32_t batches_ended = move.counters[0];
   const std::span table(move.tables + std::size_t{batches_ended % device::mailbox_slots} * move.slot_stride, segments);
   require(holds(Memory::pinned, table.data(), table.size_bytes()), "a table of segments is not pinned");
-  for (const device::Segment& segment : table) {
+  for (device::Segment& segment : table) {
     if (segment.bytes == 0 || segment.count == 0) continue;
     require_reachable(segment.to, (segment.count - 1) * segment.to_pitch + segment.bytes);
     require_reachable(segment.from, (segment.count - 1) * segment.from_pitch + segment.bytes);
     for (std::uint64_t run = 0; run < segment.count; ++run) {
-      std::memcpy(static_cast<char*>(segment.to) + run * segment.to_pitch,
-                  static_cast<const char*>(segment.from) + run * segment.from_pitch, segment.bytes);
+      const char* from = static_cast<const char*>(segment.from) + run * segment.from_pitch;
+      std::memcpy(static_cast<char*>(segment.to) + run * segment.to_pitch, from, segment.bytes);
+      if (!is_floating(segment.searched_as)) continue;
+      const auto elements = static_cast<std::int64_t>(segment.bytes / size_of(segment.searched_as));
+      segment.saw_nan |= holds_nan({from, segment.searched_as, {elements}});
     }
   }
   if (move.stamps != nullptr) {
@@ -390,11 +394,12 @@ void SimulatedCard::stall_jpeg(std::shared_ptr<Gate> gate) {
   jpeg_gate_ = std::move(gate);
 }
 
-Handle SimulatedCard::capture(void* stream, const std::function<void()>& enqueue) {
+Handle SimulatedCard::capture(void* stream, device::KernelOrder order, const std::function<void()>& enqueue) {
   attempt("capture");
   require(stream != nullptr, "the legacy stream is captured");
   require(open_capture == nullptr && !stream_of(stream).capturing.exchange(true), "a capture is begun inside another");
   ++captures_;
+  if (order == device::KernelOrder::strict) ++strict_captures_;
   Capture capture{stream};
   {
     open_capture = &capture;

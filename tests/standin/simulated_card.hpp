@@ -38,7 +38,7 @@ class SimulatedCard final : public device::Device {
   static void operator delete(SimulatedCard* /*card*/, std::destroying_delete_t /*tag*/) {}
 
   [[nodiscard]] int ordinal() const noexcept override { return ordinal_; }
-  [[nodiscard]] std::string name() const override { return "simulated card"; }
+  [[nodiscard]] std::string name() const override { return is_hopper_ ? "simulated card, sm_90" : "simulated card"; }
   device::Handle make_current() override;
   device::Handle allocate(device::Memory memory, std::size_t bytes) override;
   device::Handle pin(void* start, std::size_t bytes) override;
@@ -56,7 +56,7 @@ class SimulatedCard final : public device::Device {
   void run_kernel(const void* image, std::string_view name, device::Grid grid, const void* argument,
                   void* stream) override;
   std::unique_ptr<device::JpegDecoder> open_jpeg_decoder() override;
-  device::Handle capture(void* stream, const std::function<void()>& enqueue) override;
+  device::Handle capture(void* stream, device::KernelOrder order, const std::function<void()>& enqueue) override;
   void launch(void* graph, void* stream) override;
 
   /// Begins a call that may be failed on purpose: see sabotage.hpp. Throws ModelError or DeviceLost.
@@ -69,12 +69,14 @@ class SimulatedCard final : public device::Device {
 
   [[nodiscard]] std::size_t used(device::Memory memory) const;
   [[nodiscard]] int captures() const noexcept { return captures_; }
+  [[nodiscard]] int strict_captures() const noexcept { return strict_captures_; }
   [[nodiscard]] int uploads() const noexcept { return uploads_; }
   [[nodiscard]] int downloads() const noexcept { return downloads_; }
   /// The sizes of the batches that its JPEG hardware has taken.
   [[nodiscard]] std::vector<std::size_t> jpeg_batches();
   [[nodiscard]] bool has_faulted() const noexcept { return faulted_; }
 
+  void play_hopper() noexcept { is_hopper_ = true; }
   void set_capacity(std::size_t bytes) noexcept { capacity_ = bytes; }
   /// Refuses any larger allocation, of either kind, as a nearly full card would.
   void set_largest_allocation(std::size_t bytes) noexcept { largest_allocation_ = bytes; }
@@ -109,7 +111,9 @@ class SimulatedCard final : public device::Device {
   int ordinal_;
   std::atomic<std::size_t> capacity_{std::size_t{1} << 32};
   std::atomic<std::size_t> largest_allocation_{SIZE_MAX};
+  std::atomic<bool> is_hopper_{false};
   std::atomic<int> captures_{0};
+  std::atomic<int> strict_captures_{0};
   std::atomic<int> captures_to_spoil_{0};
   std::atomic<int> uploads_{0};
   std::atomic<int> downloads_{0};

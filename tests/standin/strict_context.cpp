@@ -129,6 +129,8 @@ class StrictContext final : public backend::trt::Context {
     --loaded_->probe.live_contexts;
   }
 
+  void attach_profiler() override { is_profiled_ = true; }
+
   void set_profile(int profile, void* stream) override {
     const Handle call = enter();
     attempt_tensorrt("set_profile");
@@ -214,6 +216,7 @@ class StrictContext final : public backend::trt::Context {
     require(std::ssize(std::exchange(aux_streams_, {})) == loaded_->toy.setting("aux"),
             "a run is not given auxiliary streams of its own");
     ++loaded_->probe.enqueues;
+    if (is_profiled_) ++loaded_->probe.profiled_enqueues;
     if (loaded_->is_rtx && compiled_.insert(shapes_).second) {
       require(++loaded_->compiling == 1, "two contexts compile into one cache of kernels at once");
       std::this_thread::sleep_for(std::chrono::microseconds(200));
@@ -221,6 +224,7 @@ class StrictContext final : public backend::trt::Context {
     }
     const std::shared_ptr<Run> run = freeze();
     run->captured = card.is_capturing(stream);
+    require(!run->captured || !is_profiled_, "a profiler's events are captured");
     require(!run->captured || has_run_, "a capture is not preceded by a plain run of its shape");
     try {
       if (toy_.synchronises) card.drain(stream);
@@ -339,6 +343,7 @@ class StrictContext final : public backend::trt::Context {
   Bytes arena_;
   std::vector<Tensor> on_zeros_;
   /// With the present shapes.
+  bool is_profiled_ = false;
   bool has_run_ = false;
   std::size_t found_room_ = 0;
   std::optional<Shape> found_shape_;

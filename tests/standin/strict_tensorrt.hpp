@@ -21,6 +21,7 @@ struct Probe {
   std::atomic<int> live_contexts{0};
   /// Calls into TensorRT to run; replaying a graph is none.
   std::atomic<int> enqueues{0};
+  std::atomic<int> profiled_enqueues{0};
   std::atomic<int> runs{0};
   std::atomic<int> urgent_runs{0};
   /// A bit for each card that has run it.

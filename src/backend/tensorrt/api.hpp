@@ -33,6 +33,8 @@ class Context {
  public:
   virtual ~Context() = default;
 
+  /// Has runs record events for a profiler, without waiting for them. Nothing is ever reported.
+  virtual void attach_profiler() = 0;
   virtual void set_profile(int profile, void* stream) = 0;
   virtual void set_input_shape(const std::string& name, const Shape& shape) = 0;
   virtual void set_tensor_address(const std::string& name, void* address) = 0;

@@ -74,6 +74,8 @@ class PlanEngine final : public CardEngine {
     }
     loaded_.facts.backend = fmt::format("{} through {}", library_->version(), library_->route());
     loaded_.is_rtx = library_->version().starts_with("TensorRT-RTX");
+    // There, a kernel that starts early can give wrong values when other work shares the card.
+    if (loaded_.is_rtx && card.ends_with("sm_90")) loaded_.kernel_order = device::KernelOrder::strict;
     loaded_.facts.metadata = plan.metadata;
     read_signature(plan.order);
     kernels_key_ = fmt::format("{} {} {}", digest(plan.bytes), library_->version(), card);
@@ -93,6 +95,8 @@ class PlanEngine final : public CardEngine {
            std::ranges::none_of(loaded_.inputs, &TensorInfo::on_host) &&
            std::ranges::none_of(loaded_.outputs, &TensorInfo::on_host);
   }
+
+  [[nodiscard]] device::KernelOrder kernel_order() const noexcept override { return loaded_.kernel_order; }
 
   void settle() override {
     // A model that is never quiet compiles them again at its next load.

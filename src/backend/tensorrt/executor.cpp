@@ -22,8 +22,10 @@ std::size_t room_for(std::size_t bytes) { return 2 * aligned((bytes + 1) / 2); }
 /// One thread at a time.
 class ProfileContext {
  public:
-  ProfileContext(const LoadedPlan& plan, int profile, bool specialised, void* stream)
-      : plan_(plan), profile_(profile), context_(plan.engine->create_context(specialised)) {
+  ProfileContext(const LoadedPlan& plan, int profile, Purpose purpose, void* stream)
+      : plan_(plan), profile_(profile), context_(plan.engine->create_context(purpose != Purpose::any_shape)) {
+    // TensorRT has no setting for the order, but a profiler's events lie between its kernels.
+    if (plan.kernel_order == device::KernelOrder::strict && purpose != Purpose::graphs) context_->attach_profiler();
     if (profile != 0) context_->set_profile(profile, stream);
   }
 
@@ -142,11 +144,11 @@ class ProfileContext {
 class LaneContext final : public backend::Context {
  public:
   LaneContext(const LoadedPlan& plan, device::GrowingBuffer& memory, const std::vector<void*>& aux_streams,
-              bool specialised)
+              Purpose purpose)
       : plan_(plan),
         memory_(memory),
         aux_streams_(aux_streams),
-        specialised_(specialised),
+        purpose_(purpose),
         by_profile_(plan.facts.signature.profiles.size()) {}
 
   std::vector<TensorView> enqueue(std::span<const TensorView> inputs, void* stream, bool capturing) override {
@@ -156,7 +158,7 @@ class LaneContext final : public backend::Context {
     const std::shared_lock in_use(plan_.kernels_in_use);
     std::unique_lock turn(plan_.compiling, std::defer_lock);
     if (plan_.is_rtx && (is_new_shape(inputs) || !context)) turn.lock();
-    if (!context) context = std::make_unique<ProfileContext>(plan_, static_cast<int>(profile), specialised_, stream);
+    if (!context) context = std::make_unique<ProfileContext>(plan_, static_cast<int>(profile), purpose_, stream);
     const device::Handle& memory = memory_.at_least(context->set_inputs(inputs));
     if (capturing) captured_memory_.insert(memory);
     context->set_memory(static_cast<std::byte*>(memory.get()));
@@ -176,7 +178,7 @@ class LaneContext final : public backend::Context {
   device::GrowingBuffer& memory_;
   const std::vector<void*>& aux_streams_;
   std::set<std::vector<Shape>> shapes_seen_;
-  bool specialised_;
+  Purpose purpose_;
   std::set<device::Handle> captured_memory_;
   std::vector<std::unique_ptr<ProfileContext>> by_profile_;
 };
@@ -189,8 +191,8 @@ class LaneExecutor final : public Executor {
       aux_streams_.push_back(owned_streams_.emplace_back(plan.budget.device().create_stream(0)).get());
   }
 
-  std::unique_ptr<backend::Context> make_context(bool specialised) override {
-    return std::make_unique<LaneContext>(plan_, memory_, aux_streams_, specialised);
+  std::unique_ptr<backend::Context> make_context(Purpose purpose) override {
+    return std::make_unique<LaneContext>(plan_, memory_, aux_streams_, purpose);
   }
 
  private:

@@ -19,6 +19,7 @@ struct LoadedPlan {
   std::vector<TensorInfo> outputs;
   Facts facts;
   bool is_rtx = false;
+  device::KernelOrder kernel_order = device::KernelOrder::as_launched;
 
   // TensorRT-RTX's cache of kernels is not thread safe, and even its general kernels may be compiled for a shape.
   // So runs of shapes that are new to their contexts take turns, and the cache is saved only while nothing runs.

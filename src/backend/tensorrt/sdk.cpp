@@ -30,10 +30,18 @@ struct OutputAllocator final : nvinfer1::IOutputAllocator {
   nvinfer1::Dims dims{-1, {}};
 };
 
+struct DeafProfiler final : nvinfer1::IProfiler {
+  void reportLayerTime(const char* /*layer*/, float /*milliseconds*/) noexcept override {}
+};
+
 class SdkContext final : public Context {
  public:
   explicit SdkContext(nvinfer1::IExecutionContext* context) : context_(sdk_own(context, "creating a context")) {}
 
+  void attach_profiler() override {
+    context_->setProfiler(&profiler_);
+    context_->setEnqueueEmitsProfile(false);
+  }
   void set_profile(int profile, void* stream) override {
     sdk_check(context_->setOptimizationProfileAsync(profile, static_cast<cudaStream_t>(stream)), "choosing a profile");
   }
@@ -74,6 +82,7 @@ class SdkContext final : public Context {
 
  private:
   std::map<std::string, OutputAllocator> allocators_;
+  DeafProfiler profiler_;
   std::unique_ptr<nvinfer1::IExecutionContext> context_;
 };
 

@@ -199,7 +199,7 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<JpegDecoder> open_jpeg_decoder() override { return open_nvjpeg(*this); }
 
-  Handle capture(void* stream, const std::function<void()>& enqueue) override {
+  Handle capture(void* stream, KernelOrder order, const std::function<void()>& enqueue) override {
     const CurrentContext current(driver_, context_);
     auto* const captured = static_cast<CUstream>(stream);
     call("starting a capture", driver_.cuStreamBeginCapture, captured, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
@@ -214,6 +214,7 @@ class CudaDevice final : public Device {
       throw;
     }
     driver_.check(driver_.cuStreamEndCapture(captured, &graph), "capturing a graph");
+    if (order == KernelOrder::strict) make_edges_ordinary(graph);
     CUgraphExec runnable = nullptr;
     call("instantiating a graph", driver_.cuGraphInstantiateWithFlags, &runnable, graph, 0);
     return {runnable, [this](CUgraphExec done) { unchecked(driver_.cuGraphExecDestroy, done); }};
@@ -233,6 +234,19 @@ class CudaDevice final : public Device {
   template <class Function, class... Arguments>
   void call(const char* what, Function function, Arguments... arguments) const {
     driver_.check(unchecked(function, arguments...), what);
+  }
+
+  void make_edges_ordinary(CUgraph graph) const {
+    if (driver_.get_edges == nullptr) return;
+    std::size_t count = 0;
+    call("reading a graph", driver_.get_edges, graph, nullptr, nullptr, nullptr, &count);
+    if (count == 0) return;
+    std::vector<CUgraphNode> from(count);
+    std::vector<CUgraphNode> to(count);
+    std::vector<Driver::EdgeKind> kinds(count);
+    call("reading a graph", driver_.get_edges, graph, from.data(), to.data(), kinds.data(), &count);
+    call("changing a graph", driver_.remove_edges, graph, from.data(), to.data(), kinds.data(), count);
+    call("changing a graph", driver_.add_edges, graph, from.data(), to.data(), nullptr, count);
   }
 
   [[nodiscard]] CUfunction kernel_named(const void* image, std::string_view name) {

@@ -23,6 +23,9 @@ Driver open_driver() {
     TREADLE_DRIVER_CALLS(TREADLE_FIND)
 #undef TREADLE_FIND
 #undef TREADLE_QUOTE
+    driver.get_edges = reinterpret_cast<decltype(driver.get_edges)>(library.find("cuGraphGetEdges_v2"));
+    driver.add_edges = reinterpret_cast<Driver::ChangeEdges*>(library.find("cuGraphAddDependencies_v2"));
+    driver.remove_edges = reinterpret_cast<Driver::ChangeEdges*>(library.find("cuGraphRemoveDependencies_v2"));
     return driver;
   } catch (const ModelError& error) {
     throw ModelError(fmt::format("there is no NVIDIA driver ({})", error.what()));

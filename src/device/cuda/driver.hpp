@@ -2,6 +2,9 @@
 
 #include <cuda.h>
 
+#include <cstddef>
+#include <cstdint>
+
 namespace treadle::device {
 
 // cuda.h renames some calls to their current versions, in these members and in the symbols looked up alike.
@@ -49,6 +52,13 @@ struct Driver {
 #define TREADLE_MEMBER(call) decltype(&::call) call = nullptr;  // NOLINT(bugprone-macro-parentheses)
   TREADLE_DRIVER_CALLS(TREADLE_MEMBER)
 #undef TREADLE_MEMBER
+
+  // Declared here, as they came with CUDA 12.3. An older driver leaves them null, and has only ordinary edges.
+  using EdgeKind = std::uint64_t;
+  using ChangeEdges = CUresult(CUgraph, const CUgraphNode*, const CUgraphNode*, const EdgeKind*, std::size_t);
+  CUresult (*get_edges)(CUgraph, CUgraphNode*, CUgraphNode*, EdgeKind*, std::size_t*) = nullptr;
+  ChangeEdges* add_edges = nullptr;
+  ChangeEdges* remove_edges = nullptr;
 
   /// Throws ModelError with the reason where there is no working driver.
   [[nodiscard]] static const Driver& get();

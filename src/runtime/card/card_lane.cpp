@@ -13,6 +13,7 @@
 namespace treadle::runtime {
 namespace {
 
+using backend::Purpose;
 using device::Segment;
 
 // A tensor seen from its batch axis: `outer` runs of `inner` bytes make one row.
@@ -93,6 +94,7 @@ void CardLane::run(Requests requests) {
     const bool as_it_is = requests.size() == 1 && size == rows;
     Stage stage = lay_out_batch(first, as_it_is ? nullptr : first.batching, as_it_is ? 1 : size);
     run_plainly(plain_context(deserves_own_kernels(stage, requests)), stage, requests);
+    mark_suspects(stage, started_, requests);
   });
 }
 
@@ -106,7 +108,7 @@ CardLane::Recording CardLane::record(std::shared_ptr<backend::Context> context, 
   for (int attempt = 1; !recording.graph; ++attempt) {
     run_plainly(*recording.context, stage, requests);
     try {
-      recording.graph = device_.capture(stream_, [&] {
+      recording.graph = device_.capture(stream_, model_.engine.kernel_order(), [&] {
         gather(stage);
         stage.outputs = recording.context->enqueue(stage.inputs, stream_, true);
         scatter(stage);
@@ -136,6 +138,16 @@ trace::CardTimes CardLane::card_times(std::uint32_t batch) const noexcept {
   return static_cast<const trace::CardTimes*>(stamps_.get())[(batch - 1) % device::mailbox_slots];
 }
 
+void CardLane::mark_suspects(const Stage& stage, std::uint32_t batch, Requests requests) noexcept {
+  if (requests.size() == 1) return;
+  const Segment* segment = table_of(stage, batch) + stage.gather_segments;
+  for (std::size_t output = 0; output < stage.outputs.size(); ++output) {
+    for (const auto& job : requests) {
+      for (std::int64_t own = 0; own < job->rows; ++own) as_request(job).is_suspect |= segment++->saw_nan;
+    }
+  }
+}
+
 void CardLane::drain() {
   const Time until = Clock::now() + std::chrono::microseconds(300);
   while (!has_ended(started_) && Clock::now() < until) os::relax();
@@ -144,7 +156,7 @@ void CardLane::drain() {
 
 backend::Context& CardLane::plain_context(bool specialised) {
   std::unique_ptr<backend::Context>& context = contexts_[specialised ? 1 : 0];
-  if (!context) context = executor_->make_context(specialised);
+  if (!context) context = executor_->make_context(specialised ? Purpose::common_shapes : Purpose::any_shape);
   return *context;
 }
 
@@ -231,7 +243,7 @@ void CardLane::choose_stream(Requests requests) {
 
 void CardLane::begin_batch(const Stage& stage, Requests requests) {
   choose_stream(requests);
-  Segment* segment = next_table(stage);
+  Segment* segment = table_of(stage, started_ + 1);
   for (std::size_t i = 0; i < stage.inputs.size(); ++i) {
     if (model_.signature.is_shape_tensor(i)) continue;
     const void* batch = stage.inputs[i].data;
@@ -253,7 +265,7 @@ void CardLane::begin_batch(const Stage& stage, Requests requests) {
 }
 
 void CardLane::fill_scatter(const Stage& stage, Requests requests) const {
-  Segment* segment = next_table(stage) + stage.gather_segments;
+  Segment* segment = table_of(stage, started_ + 1) + stage.gather_segments;
   Segment* const end = segment + stage.scatter_segments;
   for (std::size_t i = 0; i < stage.outputs.size(); ++i) {
     const Rows rows(stage.outputs[i], output_axis(stage, i));
@@ -261,8 +273,9 @@ void CardLane::fill_scatter(const Stage& stage, Requests requests) const {
     for (const auto& job : requests) {
       const std::int64_t count = stage.batching != nullptr ? job->rows : 1;
       for (std::int64_t own = 0; own < count; ++own) {
-        *segment++ =
-            rows.copy(result_address(as_request(job), i), own, count, stage.outputs[i].data, row++, stage.size);
+        *segment = rows.copy(result_address(as_request(job), i), own, count, stage.outputs[i].data, row++, stage.size);
+        if (requests.size() > 1) segment->searched_as = stage.outputs[i].dtype;
+        ++segment;
       }
     }
   }
@@ -281,7 +294,7 @@ void CardLane::scatter(const Stage& stage) {
 }
 
 device::RowMove CardLane::row_move(const Stage& stage, std::uint32_t first_segment, void* ended) const {
-  return {static_cast<const Segment*>(stage.tables.get()) + first_segment,
+  return {static_cast<Segment*>(stage.tables.get()) + first_segment,
           stage.gather_segments + stage.scatter_segments,
           static_cast<std::uint32_t*>(counters_.get()),
           static_cast<std::uint32_t*>(ended),
@@ -289,8 +302,8 @@ device::RowMove CardLane::row_move(const Stage& stage, std::uint32_t first_segme
           static_cast<std::uint64_t*>(stamps_.get())};
 }
 
-Segment* CardLane::next_table(const Stage& stage) const {
-  const std::size_t slot = started_ % device::mailbox_slots;
+Segment* CardLane::table_of(const Stage& stage, std::uint32_t batch) noexcept {
+  const std::size_t slot = (batch - 1) % device::mailbox_slots;
   return static_cast<Segment*>(stage.tables.get()) + slot * (stage.gather_segments + stage.scatter_segments);
 }
 

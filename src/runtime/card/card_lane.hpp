@@ -23,7 +23,7 @@ struct CardModel {
 };
 
 /// One stream of batches on the card: gather the rows, run the model, scatter the results. It has one set of buffers
-/// and one arena for all its batch sizes. One thread at a time, except that any may call `has_ended` and `card_times`.
+/// and one arena for all its batch sizes. One thread at a time, except that any may ask about a batch by its number.
 class CardLane final : public BlockingLane {
  public:
   /// Where one batch's tensors lie, and the tables that its gather and scatter read.
@@ -55,7 +55,9 @@ class CardLane final : public BlockingLane {
   [[nodiscard]] trace::CardTimes last_card_times() const noexcept override { return card_times(started_); }
 
   /// A context to record with. The card must be current.
-  [[nodiscard]] std::shared_ptr<backend::Context> make_context() { return executor_->make_context(true); }
+  [[nodiscard]] std::shared_ptr<backend::Context> make_context() {
+    return executor_->make_context(backend::Purpose::graphs);
+  }
   /// Runs these requests once, as a batch of `size`, and then captures that batch.
   /// Throws ModelError where it cannot be captured.
   [[nodiscard]] Recording record(std::shared_ptr<backend::Context> context, Requests requests, std::int64_t size);
@@ -65,6 +67,8 @@ class CardLane final : public BlockingLane {
   [[nodiscard]] bool has_ended(std::uint32_t batch) const noexcept;
   /// Of a batch that has ended, until its mailbox slot is used again. Zeros unless the lane is traced.
   [[nodiscard]] trace::CardTimes card_times(std::uint32_t batch) const noexcept;
+  /// Likewise: marks the requests that got a NaN while sharing it.
+  static void mark_suspects(const Stage& stage, std::uint32_t batch, Requests requests) noexcept;
   /// Waits for all that was started. Throws DeviceLost.
   void drain();
 
@@ -80,7 +84,7 @@ class CardLane final : public BlockingLane {
   void gather(const Stage& stage);
   void scatter(const Stage& stage);
   [[nodiscard]] device::RowMove row_move(const Stage& stage, std::uint32_t first_segment, void* ended) const;
-  [[nodiscard]] device::Segment* next_table(const Stage& stage) const;
+  [[nodiscard]] static device::Segment* table_of(const Stage& stage, std::uint32_t batch) noexcept;
 
   CardModel model_;
   device::Device& device_;

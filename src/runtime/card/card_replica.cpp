@@ -51,7 +51,7 @@ class CardReplica final : public Replica, Dispatcher::Client {
 
   void accept(std::unique_ptr<Request>& request, const Order& order) override {
     card_.throw_if_lost();
-    request->reruns_on = this;
+    request->rerun = [this](std::unique_ptr<Request> again) { enqueue(std::move(again)); };
     card_.explaining_faults([&] {
       const Traffic traffic = traffic_for(*request);
       PinnedInputs inputs = stage_inputs(card_, order, traffic, *request);
@@ -161,7 +161,7 @@ class CardReplica final : public Replica, Dispatcher::Client {
     return load() > 4 ? Traffic::heavy : Traffic::light;
   }
 
-  void enqueue(std::unique_ptr<Request> request) override {
+  void enqueue(std::unique_ptr<Request> request) {
     if (const std::exception_ptr fault = card_.fault()) return finish(std::move(request), fault);
     if (request->prepared != nullptr && graph_lanes_.add(request)) return;
     request->costs = nullptr;

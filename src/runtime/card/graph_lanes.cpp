@@ -16,13 +16,16 @@ GraphLanes::GraphLanes(Card& card, int most_lanes)
 bool GraphLanes::add(std::unique_ptr<Request>& request) {
   const Time now = Clock::now();
   if (request->journey) request->journey->queued = now;
+  // A launch takes as long as all the rest of sending a small request, and the dispatcher is awake.
+  const bool leaves_launch = request->is_streamed && !idle_;
   {
     const std::scoped_lock lock(mutex_);
     if (lent_) return false;
     scheduler_.add(std::move(request), now);
     idle_ = false;
+    if (leaves_launch) due_ = Time::min();
   }
-  start_next(now);
+  if (!leaves_launch) start_next(now);
   card_.dispatcher().notify();
   return true;
 }
@@ -91,7 +94,7 @@ void GraphLanes::launch(schedule::Batch batch, Time now) {
     const std::scoped_lock lock(slot.mutex);
     const std::uint32_t number = lanes_[batch.lane]->launch(recording, batch.jobs);
     const trace::Run run = begin_run(batch, now);
-    slot.flights.push_back({std::move(batch), number, run});
+    slot.flights.push_back({std::move(batch), &recording.stage, number, run});
     slot.awaited = slot.flights.front().number;
   } catch (const std::exception&) {
     const std::exception_ptr fault = card_.check_health();
@@ -110,7 +113,10 @@ void GraphLanes::land(Slot& slot, Time now, const std::exception_ptr& error) {
   run.replayed = true;
   // A batch that was queued behind another waited until that ended.
   run.started = std::max(run.started, slot.last_landing);
-  if (!error) run.on_card = lanes_[run.lane]->card_times(flight.number);
+  if (!error) {
+    run.on_card = lanes_[run.lane]->card_times(flight.number);
+    CardLane::mark_suspects(*flight.stage, flight.number, flight.batch.jobs);
+  }
   // The card's times are placed by this one, which must therefore come after them; `now` may not.
   run.ended = slot.last_landing = run.on_card.ended != 0 ? Clock::now() : std::max(now, run.started);
   end_run(flight.batch, run);

@@ -40,6 +40,7 @@ class GraphLanes {
  private:
   struct Flight {
     schedule::Batch batch;
+    const CardLane::Stage* stage;
     std::uint32_t number;
     trace::Run run;
   };

@@ -1,6 +1,7 @@
 // The copy kernels, against the same copies on the host. Whole buffers are compared, so a stray write shows.
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <random>
 #include <thread>
@@ -8,6 +9,7 @@
 #include "card.hpp"
 #include "core/host_copy.hpp"
 #include "core/layout.hpp"
+#include "core/numeric.hpp"
 
 namespace treadle::test {
 namespace {
@@ -72,7 +74,7 @@ TEST_F(Kernels, AStridedCopyMayBeLargerThanItsGridOrHaveManyAxes) {
 // With more than one run, the batch axis is not the first.
 TEST_F(Kernels, RowsAreGatheredAndScatteredInEveryUnit) {
   constexpr std::uint32_t rows = 3;
-  for (const std::uint64_t run_bytes : {1, 7, 12, 48, 40004, 100001, 160000}) {
+  for (const std::uint64_t run_bytes : {1, 6, 7, 12, 24, 48, 40004, 100001, 160000}) {
     for (const std::uint64_t runs : {1, 2}) {
       SCOPED_TRACE(std::to_string(runs) + " run(s) of " + std::to_string(run_bytes));
       const std::size_t row_bytes = runs * run_bytes;
@@ -84,13 +86,13 @@ TEST_F(Kernels, RowsAreGatheredAndScatteredInEveryUnit) {
       const Handle fetched = card->allocate(Memory::card, sizeof(Segment) * rows);
       auto* scratch = static_cast<Segment*>(fetched.get());
       const auto enqueue = [&] {
-        const auto* table = static_cast<const Segment*>(tables.get());
+        auto* table = static_cast<Segment*>(tables.get());
         auto* count = static_cast<std::uint32_t*>(counters.get());
         card->move_rows({table, 2 * rows, count, nullptr, scratch}, rows, row_bytes, stream.get());
         card->move_rows({table + rows, 2 * rows, count, static_cast<std::uint32_t*>(ended.get()), scratch}, rows,
                         row_bytes, stream.get());
       };
-      const Handle graph = card->capture(stream.get(), enqueue);
+      const Handle graph = card->capture(stream.get(), device::KernelOrder::strict, enqueue);
 
       for (std::uint32_t number = 0; number < 4; ++number) {
         const std::string given = noise(rows * row_bytes);
@@ -120,6 +122,39 @@ TEST_F(Kernels, RowsAreGatheredAndScatteredInEveryUnit) {
         EXPECT_TRUE(fetch(batch.get(), blank.size()) == expected_batch) << "batch " << number;
         EXPECT_EQ(*static_cast<std::uint32_t*>(ended.get()), number + 1);
       }
+      sources.clear();
+    }
+  }
+}
+
+TEST_F(Kernels, AScatterMarksExactlyTheRowsThatHoldNaN) {
+  constexpr std::uint32_t rows = 11;
+  for (const DType dtype : {DType::float32, DType::float16, DType::bfloat16, DType::float64, DType::float8_e4m3}) {
+    for (const std::int64_t width : {1, 3, 6, 16, 40001}) {
+      SCOPED_TRACE(std::to_string(width) + " of " + std::string(name_of(dtype)));
+      std::vector<double> values(rows * width, dtype == DType::float8_e4m3 ? -448 : -INFINITY);
+      for (std::uint32_t row = 1; row < rows; row += 3) values[row * width + random() % width] = NAN;
+      const Tensor given = from_doubles(values, dtype, {rows, width});
+      const std::string bytes(static_cast<char*>(given.data()), given.bytes());
+      const std::size_t row_bytes = bytes.size() / rows;
+      const Handle from = place(Memory::card, bytes);
+      const Handle to = place(Memory::pinned, std::string(bytes.size(), 0));
+      const Handle counters = place(Memory::card, std::string(8, 0));
+      const Handle ended = place(Memory::pinned, std::string(4, 0));
+      const Handle tables = card->allocate(Memory::pinned, sizeof(Segment) * rows);
+      const Handle fetched = card->allocate(Memory::card, sizeof(Segment) * rows);
+      auto* table = static_cast<Segment*>(tables.get());
+      for (std::uint32_t row = 0; row < rows; ++row)
+        table[row] = {at(to, row * row_bytes), at(from, row * row_bytes), row_bytes, 1, 0, 0, dtype};
+      auto* count = static_cast<std::uint32_t*>(ended.get());
+      card->move_rows(
+          {table, rows, static_cast<std::uint32_t*>(counters.get()), count, static_cast<Segment*>(fetched.get())}, rows,
+          row_bytes, stream.get());
+
+      while (std::atomic_ref(*count).load() == 0) card->check_health();
+      for (std::uint32_t row = 0; row < rows; ++row) EXPECT_EQ(table[row].saw_nan, row % 3 == 1) << "row " << row;
+      EXPECT_TRUE(std::string_view(at(to, 0), bytes.size()) == bytes);
+      card->drain(stream.get());
       sources.clear();
     }
   }
