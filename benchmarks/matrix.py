@@ -18,6 +18,7 @@ CELLS = ("machine", *WORKS, "many_models", "growth")
 #: Their tables are written by hand, from what they print.
 SCRIPTS = ("side_by_side", "isolation", "on_cpu", "pictures", "situations", "serving")
 PART_LIMIT = 600
+SETTINGS = "$BENCHMARK_SECONDS is the length of a run, by default 1. $TREADLE_SAMPLES is the folder of sample models."
 
 
 def prepare(parts: list[str]) -> None:
@@ -53,7 +54,7 @@ def part_named(name: str) -> Callable[[journal.Steps], None]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, epilog=SETTINGS)
     parser.add_argument(
         "parts",
         nargs="*",
@@ -73,7 +74,7 @@ def main() -> None:
     if arguments.only in (None, "measure"):
         for name in parts:
             journal.run_part(arguments.results, name, part_named(name))
-    if arguments.only in (None, "page"):
+    if arguments.only == "page" or (arguments.only is None and set(parts) & set(CELLS)):
         import matrix_page
 
         fresh = journal.read(arguments.results)

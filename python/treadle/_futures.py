@@ -59,7 +59,7 @@ class Future(concurrent.futures.Future[Outputs]):
         return super().done() if self._is_standard else self._pending.has_ended()
 
     def running(self) -> bool:
-        """Whether the request has started, and so can no longer be cancelled, and has not ended."""
+        """Whether the request can no longer be cancelled, and has not ended."""
         return self._pending.is_running() and not self.done()
 
     def cancel(self) -> bool:

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "runtime/card/card.hpp"
+#include "runtime/replica.hpp"
 #include "runtime/task_queue.hpp"
 #include "treadle/errors.hpp"
 
@@ -85,6 +86,11 @@ Outputs Delivery::operator()(const Outputs::Specs& specs, std::vector<Tensor> re
     }
   }
   return {specs, std::move(results)};
+}
+
+void Request::use(const Prepared* shape) noexcept {
+  prepared = shape;
+  costs = shape != nullptr ? &shape->costs : nullptr;
 }
 
 void finish(std::unique_ptr<schedule::Job> job, const std::exception_ptr& error) {

@@ -86,6 +86,8 @@ struct Request final : schedule::Job {
     return begins;
   }
   [[nodiscard]] bool is_abandoned() const override { return completion->is_claimed(); }
+  /// Sets `prepared`, which may be null, and the costs that go with it.
+  void use(const Prepared* shape) noexcept;
 
   /// First, so that it goes last: until then the model stays loaded.
   Admission::Ticket ticket;

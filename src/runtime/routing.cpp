@@ -46,11 +46,6 @@ std::int64_t rows_for_unmeasured(const Tactics& tactics, const Replica& replica,
   return std::max<std::int64_t>(1, std::llround(share * static_cast<double>(tactics.most_rows)));
 }
 
-void use(const Prepared* prepared, Request& request) {
-  request.prepared = prepared;
-  request.costs = prepared != nullptr ? &prepared->costs : nullptr;
-}
-
 const Prepared* prepared_alone(const Replica& replica, std::span<const TensorView> inputs) {
   if (replica.prepared() == nullptr) return nullptr;
   return replica.find_prepared(shape_key(replica.facts().signature, inputs, nullptr));
@@ -73,7 +68,7 @@ std::int64_t route_rows(const Tactics& tactics, const Replica& replica, const Or
     // Graphs from before batching was shown to be safe are still the quickest way while their lanes suffice.
     request.batching = nullptr;
     request.rows = 1;
-    use(alone, request);
+    request.use(alone);
     return 0;
   }
   const std::int64_t most_rows = prepared != nullptr ? prepared->costs.sizes.back().rows
@@ -83,7 +78,7 @@ std::int64_t route_rows(const Tactics& tactics, const Replica& replica, const Or
     if (prepared != nullptr && on_card) return most_rows;
     return request.rows > whole ? whole : 0;
   }
-  use(prepared, request);
+  request.use(prepared);
   if (most_rows > 1 && append_shared_inputs(key, batching, order.inputs)) {
     request.key = std::move(key);
     request.most_rows = most_rows;
@@ -130,7 +125,7 @@ std::int64_t route(const Tactics& tactics, const Replica& replica, const Order& 
   if (tactics.padding && (tactics.merge || replica.card() != nullptr))
     pad(*tactics.padding, signature, batching, request);
   if (batching == nullptr) {
-    use(prepared_alone(replica, request.inputs), request);
+    request.use(prepared_alone(replica, request.inputs));
     return 0;
   }
   request.batching = batching;

@@ -46,6 +46,25 @@ TEST(Graphs, CapturesThatAreAlwaysSpoiledAreDoneWithoutUntilAWarmUpSucceeds) {
   EXPECT_FALSE(mentions(model.describe(), {"runs without"})) << model;
 }
 
+TEST(Graphs, RequestsThatGotNaNDuringAWarmUpAreRunAgainAfterIt) {
+  const Plan plan("series");
+  const Model model = treadle::load(plan.path);
+  const Tensor x = ramp({1, 4});
+  x.values<float>().front() = NAN;
+  std::atomic<bool> warm{false};
+  in_parallel(3, [&](int thread) {
+    if (thread == 0) {
+      for (int length = 5; length < 11; ++length) model.warm_up({{1, length}});
+      warm = true;
+    }
+    while (!warm) {
+      std::vector<Future> futures;
+      while (futures.size() < 32) futures.push_back(model.submit(x));
+      for (const Future& future : futures) EXPECT_TRUE(answers(future.get(), plan.toy, {x}));
+    }
+  });
+}
+
 TEST(Graphs, AModelThatSynchronisesFallsBackSaysSoAndStaysRight) {
   const Plan plan("affine sync=1");
   const Model model = plan.load();
@@ -89,6 +108,7 @@ TEST_F(OnRtx, KernelsAreKeptInStrictOrderOnHopperAndOnlyThere) {
     if (is_hopper) card.play_hopper();
     const Plan plan("series");
     const Model model = plan.load(on(card));
+    EXPECT_EQ(static_cast<bool>(mentions(model.describe(), {"strict order"})), is_hopper);
     EXPECT_GT(card.captures(), 0);
     EXPECT_EQ(card.strict_captures(), is_hopper ? card.captures() : 0);
 

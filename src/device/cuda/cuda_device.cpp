@@ -245,8 +245,11 @@ class CudaDevice final : public Device {
     std::vector<CUgraphNode> to(count);
     std::vector<Driver::EdgeKind> kinds(count);
     call("reading a graph", driver_.get_edges, graph, from.data(), to.data(), kinds.data(), &count);
-    call("changing a graph", driver_.remove_edges, graph, from.data(), to.data(), kinds.data(), count);
-    call("changing a graph", driver_.add_edges, graph, from.data(), to.data(), nullptr, count);
+    for (std::size_t i = 0; i < count; ++i) {
+      if (kinds[i] == Driver::ordinary_edge) continue;
+      call("changing a graph", driver_.remove_edges, graph, &from[i], &to[i], &kinds[i], 1);
+      call("changing a graph", driver_.add_edges, graph, &from[i], &to[i], nullptr, 1);
+    }
   }
 
   [[nodiscard]] CUfunction kernel_named(const void* image, std::string_view name) {

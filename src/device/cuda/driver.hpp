@@ -55,6 +55,7 @@ struct Driver {
 
   // Declared here, as they came with CUDA 12.3. An older driver leaves them null, and has only ordinary edges.
   using EdgeKind = std::uint64_t;
+  static constexpr EdgeKind ordinary_edge = 0;
   using ChangeEdges = CUresult(CUgraph, const CUgraphNode*, const CUgraphNode*, const EdgeKind*, std::size_t);
   CUresult (*get_edges)(CUgraph, CUgraphNode*, CUgraphNode*, EdgeKind*, std::size_t*) = nullptr;
   ChangeEdges* add_edges = nullptr;

@@ -28,6 +28,7 @@ class CardReplica final : public Replica, Dispatcher::Client {
         budget_(card.device(), options.memory_limit),
         engine_(load_engine(loader)),
         facts_(engine_->facts()),
+        kernel_order_(engine_->kernel_order()),
         model_{card, *engine_, budget_, facts_.signature, census_},
         plain_(lanes_given_ ? options.lanes : plain_lanes, [this] { return make_lane(); }),
         graph_lanes_(card, lanes_given_ ? options.lanes : most_graph_lanes),
@@ -123,6 +124,8 @@ class CardReplica final : public Replica, Dispatcher::Client {
   [[nodiscard]] std::string describe() const override {
     std::string text = fmt::format("  device    cuda:{} ({}), holding {}\n", card_.device().ordinal(), card_name_,
                                    size_text(budget_.used()));
+    if (kernel_order_ == device::KernelOrder::strict)
+      text += "  kernels   in strict order, which this back end needs here; that slows shapes without graphs\n";
     int graph_lanes = 0;
     std::string graphs;
     for (const Prepared* shape = prepared(); shape != nullptr; shape = shape->older) {
@@ -164,7 +167,7 @@ class CardReplica final : public Replica, Dispatcher::Client {
   void enqueue(std::unique_ptr<Request> request) {
     if (const std::exception_ptr fault = card_.fault()) return finish(std::move(request), fault);
     if (request->prepared != nullptr && graph_lanes_.add(request)) return;
-    request->costs = nullptr;
+    request->use(nullptr);
     plain_.add(std::move(request));
   }
 
@@ -179,6 +182,7 @@ class CardReplica final : public Replica, Dispatcher::Client {
   device::Budget budget_;
   std::unique_ptr<backend::CardEngine> engine_;
   backend::Facts facts_;
+  device::KernelOrder kernel_order_;
   Census census_;
   CardModel model_;
   LanePool plain_;
