@@ -54,6 +54,7 @@ void Pool::grow(std::size_t bytes) {
 std::vector<Handle> Pool::take_unused() {
   std::vector<Handle> unused;
   const std::scoped_lock lock(mutex_);
+  clear_shelves();
   for (auto slab = slabs_.begin(); slab != slabs_.end();) {
     if (gaps_by_size_.contains({slab->second.bytes, slab->first})) {
       remove_gap(slab->first, slab->second.bytes);
@@ -75,19 +76,44 @@ std::size_t Pool::reserved() const {
 
 std::byte* Pool::cut(std::size_t bytes) {
   const std::scoped_lock lock(mutex_);
-  const auto gap = gaps_by_size_.lower_bound({bytes, nullptr});
-  if (gap == gaps_by_size_.end()) return nullptr;
-  const auto [size, start] = *gap;
-  remove_gap(start, size);
+  std::byte* start = nullptr;
+  if (std::vector<std::byte*>* shelf = shelf_for(bytes); shelf != nullptr && !shelf->empty()) {
+    start = shelf->back();
+    shelf->pop_back();
+  } else {
+    if (gaps_by_size_.empty() || gaps_by_size_.rbegin()->first < bytes) clear_shelves();
+    const auto gap = gaps_by_size_.lower_bound({bytes, nullptr});
+    if (gap == gaps_by_size_.end()) return nullptr;
+    const std::size_t size = gap->first;
+    start = gap->second;
+    remove_gap(start, size);
+    if (size > bytes) add_gap(start + bytes, size - bytes);
+  }
   in_use_ += bytes;
   most_in_use_ = std::max(most_in_use_, in_use_);
-  if (size > bytes) add_gap(start + bytes, size - bytes);
   return start;
 }
 
 void Pool::give_back(std::byte* start, std::size_t bytes) noexcept {
   const std::scoped_lock lock(mutex_);
   in_use_ -= bytes;
+  std::vector<std::byte*>* shelf = shelf_for(bytes);
+  shelf != nullptr ? shelf->push_back(start) : merge(start, bytes);
+}
+
+std::vector<std::byte*>* Pool::shelf_for(std::size_t bytes) noexcept {
+  const std::size_t units = bytes / aligned(1);
+  return units < shelves_.size() ? &shelves_[units] : nullptr;
+}
+
+void Pool::clear_shelves() noexcept {
+  for (std::size_t units = 0; units < shelves_.size(); ++units) {
+    for (std::byte* start : shelves_[units]) merge(start, units * aligned(1));
+    shelves_[units].clear();
+  }
+}
+
+void Pool::merge(std::byte* start, std::size_t bytes) noexcept {
   // Slabs may lie side by side, and a gap never spans two.
   const auto after = gaps_by_start_.find(start + bytes);
   if (after != gaps_by_start_.end() && !slabs_.contains(after->first)) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <map>
 #include <mutex>
@@ -43,6 +44,10 @@ class Pool {
   [[nodiscard]] std::vector<Handle> take_unused();
   std::byte* cut(std::size_t bytes);
   void give_back(std::byte* start, std::size_t bytes) noexcept;
+  /// These need the mutex. `shelf_for` is null for a block too large to shelve.
+  [[nodiscard]] std::vector<std::byte*>* shelf_for(std::size_t bytes) noexcept;
+  void clear_shelves() noexcept;
+  void merge(std::byte* start, std::size_t bytes) noexcept;
   void add_gap(std::byte* start, std::size_t bytes);
   void remove_gap(std::byte* start, std::size_t bytes);
 
@@ -56,6 +61,9 @@ class Pool {
   std::map<std::byte*, Slab> slabs_;
   std::map<std::byte*, std::size_t> gaps_by_start_;
   std::set<std::pair<std::size_t, std::byte*>> gaps_by_size_;
+  /// Small blocks that have come back, by size. Reusing one as it is holds the mutex far less long than a merge and a
+  /// cut. They are merged before the pool grows or is trimmed.
+  std::array<std::vector<std::byte*>, 64> shelves_;
 };
 
 }  // namespace treadle::device

@@ -138,11 +138,12 @@ void Scheduler::note_demand(std::int64_t rows, Time now) {
   peaks_[1] = std::max(peaks_[1], rows);
 }
 
-Scheduler::Target Scheduler::target_for(const Job& job) const {
+Scheduler::Target Scheduler::target_for(const Job& job) {
   Target target{job.most_rows, job.most_lanes};
   if (job.costs != nullptr) {
-    const Costs::Choice choice = job.costs->choose(std::max({peaks_[0], peaks_[1], rows_present_}));
-    target = {std::min(job.most_rows, choice.rows), choice.lanes};
+    const std::pair situation{job.costs, std::max({peaks_[0], peaks_[1], rows_present_})};
+    if (std::exchange(chosen_for_, situation) != situation) choice_ = job.costs->choose(situation.second);
+    target = {std::min(job.most_rows, choice_.rows), choice_.lanes};
   }
   if (job.priority > 0) target.lanes = static_cast<int>(lanes_.size());
   return target;

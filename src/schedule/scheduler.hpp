@@ -96,7 +96,7 @@ class Scheduler {
   void reckon(Time now);
   [[nodiscard]] Time opening(const Lane& lane) const;
   void note_demand(std::int64_t rows, Time now);
-  [[nodiscard]] Target target_for(const Job& job) const;
+  [[nodiscard]] Target target_for(const Job& job);
   [[nodiscard]] bool should_hold(const Queue& queue, const Target& target, Time now);
   [[nodiscard]] std::optional<int> pick_lane(const Job& first, std::int64_t rows, int lanes_allowed, Time now);
   void take(Queue& queue, std::int64_t most_rows, Time now, Batch& batch, Jobs& dropped);
@@ -116,6 +116,9 @@ class Scheduler {
   std::array<std::int64_t, 2> peaks_{};
   Time window_start_;
   Duration window_ = std::chrono::milliseconds(5);
+  /// The last choice, which takes longer than all the rest of starting a small batch.
+  std::pair<const Costs*, std::int64_t> chosen_for_{};
+  Costs::Choice choice_{};
 };
 
 }  // namespace treadle::schedule

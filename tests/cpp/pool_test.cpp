@@ -44,6 +44,15 @@ TEST(Pool, ItsSizeFollowsTheLargestBlockAndNotTheVarietyOfSizes) {
   EXPECT_EQ(pool.reserved(), 20 << 20);
 }
 
+TEST(Pool, SmallBlocksThatCameBackServeAnyOtherSizeBeforeItGrows) {
+  device::Pool pool(fresh_card(), Memory::card);
+  for (const std::size_t bytes : {256, 3072, 16128, 3 << 20, 512}) {
+    std::vector<Handle> blocks((3 << 20) / bytes);
+    for (Handle& block : blocks) block = pool.allocate(bytes);
+    EXPECT_EQ(pool.reserved(), 4 << 20) << bytes;
+  }
+}
+
 TEST(Pool, ARefusalLeavesItUsable) {
   SimulatedCard& card = fresh_card();
   card.set_capacity(8 << 20);
