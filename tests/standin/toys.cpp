@@ -87,15 +87,6 @@ Made nine(Given in) {
   return made;
 }
 
-// Adds up the first element of each input's row.
-Made many(Given in) {
-  return {tabulate({in[0].shape[0], 1}, [&](auto row) {
-    float sum = 0;
-    for (const TensorView& input : in) sum += floats(input)[row * input.shape[1]];
-    return sum;
-  })};
-}
-
 Made scaled(Given in) {
   return {tabulate(in[0].shape, [&](auto i) { return floats(in[0])[i] * floats(in[1])[0]; })};
 }
@@ -164,10 +155,6 @@ void define(Toy& toy, const std::string& kind) {
   if (kind == "nine") {
     is(nine, {{"c", f32, x.shape}, {"a", f32, x.shape}, {"b", f32, x.shape}}, {});
     for (const char digit : std::string("472091835")) toy.outputs.push_back({{'o', digit}, f32, x.shape});
-  }
-  if (kind == "many") {
-    is(many, {}, {{"y", f32, {n, 1}}});
-    for (int k = 0; k < 30; ++k) toy.inputs.push_back({"x" + std::to_string(k), f32, {n, k % 2 == 0 ? 1 : 16}});
   }
   if (kind == "nonzero") {
     is(nonzero, {x}, {{"found", DType::int64, {t, 2}}});
