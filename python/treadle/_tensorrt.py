@@ -63,7 +63,8 @@ def _make_recorder(trt: Any) -> Any:
     return Recorder()
 
 
-def _make_allocator(trt: Any) -> Any:
+@functools.cache
+def _allocator_class(trt: Any) -> Any:
     class Allocator(trt.IOutputAllocator):  # type: ignore[misc]
         address = size = 0
         shape: list[int] | None = None
@@ -74,15 +75,16 @@ def _make_allocator(trt: Any) -> Any:
         def notify_shape(self, _name: str, shape: Any) -> None:
             self.shape = list(shape)
 
-    return Allocator()
+    return Allocator
 
 
-def _make_profiler(trt: Any) -> Any:
+@functools.cache
+def _profiler_class(trt: Any) -> Any:
     class Profiler(trt.IProfiler):  # type: ignore[misc]
         def report_layer_time(self, _layer: str, _milliseconds: float) -> None:
             pass
 
-    return Profiler()
+    return Profiler
 
 
 class Library:
@@ -222,7 +224,7 @@ class Context:
         self._allocators: dict[str, Any] = {}
 
     def attach_profiler(self) -> None:
-        self._context.profiler = self._profiler = _make_profiler(self._trt)
+        self._context.profiler = self._profiler = _profiler_class(self._trt)()
         self._context.enqueue_emits_profile = False
 
     def set_profile(self, profile: int, stream: int) -> None:
@@ -251,7 +253,7 @@ class Context:
 
     def set_output_buffer(self, name: str, address: int, size: int) -> None:
         if name not in self._allocators:
-            self._allocators[name] = _make_allocator(self._trt)
+            self._allocators[name] = _allocator_class(self._trt)()
             _check(self._context.set_output_allocator(name, self._allocators[name]), "setting an output allocator")
         self._allocators[name].address, self._allocators[name].size = address, size
 

@@ -72,6 +72,8 @@ class CardEngine {
   /// Whether a specialised context compiles kernels for each shape that it sees, and keeps them. One then serves
   /// several graphs, which are checked for disturbing each other.
   [[nodiscard]] virtual bool compiles_for_each_shape() const noexcept { return false; }
+  /// The card memory that a context takes for itself, as far as is known.
+  [[nodiscard]] virtual std::size_t context_bytes() const { return 0; }
   /// What its graphs need. Its contexts see to their plain runs themselves.
   [[nodiscard]] virtual device::KernelOrder kernel_order() const noexcept { return device::KernelOrder::as_launched; }
   /// Shapes have been prepared: a chance to keep what was compiled for them, and to free what was not.

@@ -19,6 +19,7 @@ class Budget {
   [[nodiscard]] Handle allocate(std::size_t bytes);
 
   [[nodiscard]] std::size_t used() const noexcept { return used_; }
+  [[nodiscard]] bool is_limited() const noexcept { return limit_ != 0; }
   [[nodiscard]] std::size_t left() const noexcept { return limit_ == 0 ? SIZE_MAX : limit_ - used_; }
   [[nodiscard]] Device& device() const noexcept { return device_; }
 

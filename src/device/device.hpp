@@ -19,6 +19,12 @@ inline constexpr int most_urgency = 5;
 
 enum class Memory { card, pinned };
 
+/// A card's memory in bytes, over all the programs that use it.
+struct MemoryReport {
+  std::size_t free;
+  std::size_t total;
+};
+
 /// A kernel may be launched so as to start before the one that it follows has ended. In `strict` order, none does.
 enum class KernelOrder { as_launched, strict };
 
@@ -66,6 +72,7 @@ class Device {
   /// Makes the card current on this thread until the handle goes, for calls into a back end.
   [[nodiscard]] virtual Handle make_current() = 0;
 
+  [[nodiscard]] virtual MemoryReport memory() = 0;
   /// Aligned to 512 bytes. Giving it back may wait for the card, so keep that off the dispatcher.
   [[nodiscard]] virtual Handle allocate(Memory memory, std::size_t bytes) = 0;
   /// Has host memory serve as pinned until the handle goes, which may wait for the card. Null where it cannot.

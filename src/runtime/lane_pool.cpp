@@ -16,8 +16,8 @@ thread_local const LanePool* running_here = nullptr;
 
 bool LanePool::is_running_here() const noexcept { return running_here == this; }
 
-LanePool::LanePool(int lanes, MakeLane make_lane)
-    : make_lane_(std::move(make_lane)), scheduler_(lanes, false), slots_(lanes) {}
+LanePool::LanePool(int lanes, MakeLane make_lane, std::function<bool()> may_grow)
+    : make_lane_(std::move(make_lane)), may_grow_(std::move(may_grow)), scheduler_(lanes, false), slots_(lanes) {}
 
 void LanePool::add(std::unique_ptr<Request> request) {
   const Time now = Clock::now();
@@ -78,6 +78,7 @@ void LanePool::dispatch(std::unique_lock<os::BriefMutex> lock, Time now) {
   std::vector<Slot*> called;
   schedule::Jobs threadless;
   std::exception_ptr shortage;
+  if (may_grow_) scheduler_.keep_to(usable_lanes());
   while (std::optional<schedule::Batch> batch = starved_ == 0 ? scheduler_.next(now, dropped) : std::nullopt) {
     Slot& slot = slots_[batch->lane];
     try {
@@ -96,6 +97,11 @@ void LanePool::dispatch(std::unique_lock<os::BriefMutex> lock, Time now) {
   for (Slot* slot : called) slot->called.set();
   finish_dropped(dropped);
   finish_dropped(threadless, shortage);
+}
+
+int LanePool::usable_lanes() const {
+  const auto made = std::ranges::count_if(slots_, [](const Slot& slot) { return slot.busy || slot.lane; });
+  return made == size() || may_grow_() ? size() : std::max(1, static_cast<int>(made));
 }
 
 void LanePool::serve(Slot& slot) {

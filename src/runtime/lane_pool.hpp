@@ -29,7 +29,8 @@ class LanePool {
  public:
   using MakeLane = std::function<std::unique_ptr<BlockingLane>()>;
 
-  LanePool(int lanes, MakeLane make_lane);
+  /// While `may_grow` says no, it keeps to the lanes that it has made, or to one.
+  LanePool(int lanes, MakeLane make_lane, std::function<bool()> may_grow = {});
   ~LanePool() { release(); }
 
   void add(std::unique_ptr<Request> request);
@@ -57,6 +58,7 @@ class LanePool {
   };
 
   void dispatch(std::unique_lock<os::BriefMutex> lock, Time now);
+  [[nodiscard]] int usable_lanes() const;
   void serve(Slot& slot);
   void execute(schedule::Batch batch, bool for_this_thread);
   std::exception_ptr attempt(Slot& slot, Requests requests, bool for_this_thread) noexcept;
@@ -64,6 +66,7 @@ class LanePool {
   void run_on(Slot& slot, Requests requests);
 
   MakeLane make_lane_;
+  std::function<bool()> may_grow_;
   os::BriefMutex mutex_;
   schedule::Scheduler scheduler_;
   std::vector<Slot> slots_;

@@ -60,7 +60,7 @@ void rerun_alone(std::unique_ptr<schedule::Job> job) {
   request.most_rows = 0;
   // The request may end, and the model be closed, while this thread is still handing it over.
   const Admission::Ticket visit = request.ticket.companion();
-  std::exchange(request.rerun, nullptr)(std::unique_ptr<Request>(static_cast<Request*>(job.release())));
+  request.queue->enqueue(std::unique_ptr<Request>(static_cast<Request*>(job.release())));
 }
 
 Counters* counters_of(const schedule::Batch& batch) { return as_request(batch.jobs.front()).completion->counters(); }

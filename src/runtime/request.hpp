@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -15,6 +14,7 @@ namespace treadle::runtime {
 
 class Card;
 struct Prepared;
+struct Request;
 struct Transfer;
 
 /// Memory that a worker's client lends for one request: its inputs, laid out as one block, and room for results.
@@ -78,6 +78,13 @@ struct Delivery {
   [[nodiscard]] Outputs operator()(const Outputs::Specs& specs, std::vector<Tensor> results) const;
 };
 
+/// Takes requests whose inputs are staged. Safe from any thread.
+class RequestQueue {
+ public:
+  virtual ~RequestQueue() = default;
+  virtual void enqueue(std::unique_ptr<Request> request) = 0;
+};
+
 /// An order on its way through one replica. Owned by one thread at a time.
 struct Request final : schedule::Job {
   bool begin() override {
@@ -109,9 +116,9 @@ struct Request final : schedule::Job {
   /// A trial on its inputs might let others like it share a batch.
   bool is_worth_a_trial = false;
   /// It got a NaN in a shared batch on a card. A NaN can cross between rows that no number can, and trials dare not use
-  /// one. So `finish` hands it to `rerun`, to be queued again alone.
+  /// one. So `finish` puts it in its `queue` again, to run alone.
   bool is_suspect = false;
-  std::function<void(std::unique_ptr<Request>)> rerun;
+  RequestQueue* queue = nullptr;
   bool is_rerun = false;
 
   /// Packed, padded, and where the lane reads them. `memory` keeps them alive.

@@ -99,14 +99,15 @@ Costs calibrate(std::vector<std::int64_t> sizes, int least_lanes, int most_lanes
     const int required = std::max(costs.sizes.empty() ? 1 : costs.sizes.back().lanes(), smallest ? least_lanes : 1);
     const auto affordable =
         smallest ? most_lanes : static_cast<int>(std::min<std::int64_t>(most_lanes, 2 * sizes.front() / rows));
-    Costs::Size size{rows, {measure(rows, 1)}};
+    Costs::Size size{rows, {measure(rows, 1).value()}};
     while (size.lanes() < std::max(required, affordable)) {
       const bool optional = size.lanes() >= required;
       const int lanes = std::min(next_lane_count(size.lanes()), optional ? affordable : required);
-      const double seconds = measure(rows, lanes);
-      const double rate = static_cast<double>(rows * lanes) / seconds;
+      const std::optional<double> seconds = measure(rows, lanes);
+      if (!seconds) break;
+      const double rate = static_cast<double>(rows * lanes) / *seconds;
       if (optional && rate < worthwhile_gain * size.rate(size.lanes())) break;
-      extend(size, lanes, seconds);
+      extend(size, lanes, *seconds);
       if (lanes >= required && is_outdone(costs.sizes, rows * lanes, rate)) break;
     }
     if (settled) settled(size);

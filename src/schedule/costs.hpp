@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 namespace treadle::schedule {
@@ -37,8 +38,9 @@ struct Costs {
   [[nodiscard]] Choice peak() const noexcept;
 };
 
-/// How long a batch of `rows` takes with `lanes` going.
-using Measure = std::function<double(std::int64_t rows, int lanes)>;
+/// How long a batch of `rows` takes with `lanes` going. Nothing where there is no room for so many; there always is for
+/// one, and for as many as a larger size has.
+using Measure = std::function<std::optional<double>(std::int64_t rows, int lanes)>;
 
 /// Measures `sizes` from the largest down, giving each more lanes, from `least_lanes` to `most_lanes`, while they pay.
 /// `settled` hears of each size once its lanes are decided.

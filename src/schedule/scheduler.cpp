@@ -49,12 +49,9 @@ void Scheduler::add(std::unique_ptr<Job> job, Time now) {
 std::optional<Batch> Scheduler::next(Time now, Jobs& dropped) {
   wake_time_ = never;
   while (true) {
-    // The last queue is kept, to spare a model of one shape from making it anew for each request.
-    if (queues_.size() > 1) std::erase_if(queues_, [](const auto& entry) { return entry.second.empty(); });
-    const auto oldest = std::ranges::min_element(
-        queues_, {}, [](const auto& entry) { return entry.second.empty() ? never : rank(*entry.second.front()); });
-    if (oldest == queues_.end() || oldest->second.empty()) return std::nullopt;
-    Queue& queue = oldest->second;
+    Queue* const chosen = next_queue();
+    if (chosen == nullptr) return std::nullopt;
+    Queue& queue = *chosen;
     const Job& first = *queue.front();
     if (first.is_abandoned() || is_hopeless(first, now)) {
       drop_first(queue, dropped);
@@ -110,6 +107,26 @@ void Scheduler::remove(bool only_abandoned, Jobs& removed) {
     }
     std::erase(queue, nullptr);
   }
+}
+
+// The oldest, but a series goes on first where its lane is free, and is left to its lane where that is busy.
+Scheduler::Queue* Scheduler::next_queue() {
+  // The last queue is kept, to spare a model of one shape from making it anew for each request.
+  if (queues_.size() > 1) std::erase_if(queues_, [](const auto& entry) { return entry.second.empty(); });
+  const auto rank_of = [](const auto& entry) { return entry.second.empty() ? never : rank(*entry.second.front()); };
+  const auto oldest = std::ranges::min_element(queues_, {}, rank_of);
+  if (oldest == queues_.end() || oldest->second.empty()) return nullptr;
+  const Job& due = *oldest->second.front();
+  if (!due.runs_in_series) return &oldest->second;
+
+  enum class Turn { goes_on, begins, waits_for_its_lane, is_outranked };
+  const auto turn_of = [&](const Job& job) {
+    if (job.priority < due.priority) return Turn::is_outranked;
+    const auto lane = std::ranges::find_if(lanes_, [&](const Lane& each) { return each.has_in_series(job); });
+    return lane == lanes_.end() ? Turn::begins : lane->depth == 0 ? Turn::goes_on : Turn::waits_for_its_lane;
+  };
+  const auto place_of = [&](const auto& entry) { return std::pair{turn_of(*entry.second.front()), rank_of(entry)}; };
+  return &std::ranges::min_element(queues_, {}, place_of)->second;
 }
 
 // A batch goes faster or slower as other lanes stop and start, so its progress is added up at each such change.
@@ -168,8 +185,7 @@ bool Scheduler::should_hold(const Queue& queue, const Target& target, Time now) 
 
 std::optional<int> Scheduler::pick_lane(const Job& first, std::int64_t rows, int lanes_allowed, Time now) {
   const auto lanes_that_run = [&](std::int64_t count) {
-    const auto all = static_cast<int>(lanes_.size());
-    return first.costs == nullptr ? all : std::min(all, first.costs->holding(count).lanes());
+    return first.costs == nullptr ? usable_ : std::min(usable_, first.costs->holding(count).lanes());
   };
   const int able = lanes_that_run(first.rows);
   if (busy_lanes_ < lanes_allowed) {
@@ -179,6 +195,9 @@ std::optional<int> Scheduler::pick_lane(const Job& first, std::int64_t rows, int
       for (int lane = lanes_that_run(rows); lane-- > 0;) {
         if (lanes_[lane].depth == 0) return lane;
       }
+    }
+    for (int lane = 0; first.runs_in_series && lane < able; ++lane) {
+      if (lanes_[lane].depth == 0 && lanes_[lane].series == first.key) return lane;
     }
     for (int lane = 0; lane < able; ++lane) {
       if (lanes_[lane].depth == 0) return lane;
@@ -221,6 +240,10 @@ void Scheduler::start(int lane, const Job& first, std::int64_t rows, Time now) {
   if (state.depth == 0) {
     ++busy_lanes_;
     state.left = 1;
+  }
+  if (first.runs_in_series && !state.has_in_series(first)) {
+    state.series = first.key;
+    state.series_began = now;
   }
   const Costs::Size* size = first.costs != nullptr ? &first.costs->holding(rows) : nullptr;
   state.runs[state.depth++] = {rows, size, first.priority};

@@ -35,6 +35,9 @@ struct Job {
   /// The most lanes to keep going, where there are no costs to choose from.
   int most_lanes = std::numeric_limits<int>::max();
 
+  /// Its lane is slow to change from one key to another, so what is queued under a key runs on one lane, in a row.
+  bool runs_in_series = false;
+
   std::int64_t rows = 1;
   int priority = 0;
   Time arrival;
@@ -57,8 +60,10 @@ class Scheduler {
   static constexpr Duration head_start = std::chrono::milliseconds(250);
 
   /// `timed` lanes take a second batch behind one that is about to end; their owner must call `next` by `wake_time`.
-  Scheduler(int lanes, bool timed) : lanes_(lanes), timed_(timed) {}
+  Scheduler(int lanes, bool timed) : lanes_(lanes), usable_(lanes), timed_(timed) {}
 
+  /// Starts batches only on the first so many lanes.
+  void keep_to(int lanes) noexcept { usable_ = lanes; }
   void add(std::unique_ptr<Job> job, Time now);
   /// The batch to start now, if any. Jobs that are abandoned, or can no longer meet their deadline, go to `dropped`.
   std::optional<Batch> next(Time now, Jobs& dropped);
@@ -87,12 +92,18 @@ class Scheduler {
     int depth = 0;
     /// The share of the running batch that was left at `reckoned_`.
     double left = 0;
+    /// The key of its last series, which is of the jobs that were there when that began.
+    std::optional<std::string> series;
+    Time series_began;
+
+    [[nodiscard]] bool has_in_series(const Job& job) const { return series == job.key && job.arrival <= series_began; }
   };
   struct Target {
     std::int64_t rows;
     int lanes;
   };
 
+  [[nodiscard]] Queue* next_queue();
   void reckon(Time now);
   [[nodiscard]] Time opening(const Lane& lane) const;
   void note_demand(std::int64_t rows, Time now);
@@ -105,6 +116,7 @@ class Scheduler {
 
   std::map<std::string, Queue> queues_;
   std::vector<Lane> lanes_;
+  int usable_;
   bool timed_;
   int busy_lanes_ = 0;
   Time reckoned_;

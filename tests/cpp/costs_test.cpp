@@ -24,6 +24,14 @@ TEST(Costs, LanesThatGainNothingAreNotKeptUnlessAskedFor) {
   EXPECT_EQ(schedule::calibrate({1}, 5, 5, card_with(0, 1e-3)).sizes.front().lanes(), 5);
 }
 
+TEST(Costs, LanesStopWhereThereIsNoRoomForMore) {
+  const auto with_room_for_three = [](std::int64_t rows, int lanes) {
+    return lanes <= 3 ? card_with(1e-3, 1e-6)(rows, lanes) : std::nullopt;
+  };
+  for (const auto& size : schedule::calibrate({1, 8}, 4, 16, with_room_for_three).sizes)
+    EXPECT_EQ(size.lanes(), size.rows == 1 ? 3 : 2);
+}
+
 TEST(Costs, LargerSizesAreMeasuredFirstAndNeverHaveMoreLanes) {
   Shape settled;
   const auto costs = schedule::calibrate({1, 4, 16, 64}, 1, 16, card_with(700e-6, 40e-6),

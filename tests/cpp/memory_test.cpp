@@ -4,8 +4,6 @@
 namespace treadle::test {
 namespace {
 
-constexpr std::size_t mebibyte = 1 << 20;
-
 std::size_t held_by(const SimulatedCard& card) {
   return card.used(device::Memory::card) + card.used(device::Memory::pinned);
 }
@@ -100,6 +98,56 @@ TEST(CardMemory, ARequestThatFitsAloneWaitsForTheMemoryOfBusyLanes) {
   std::vector<std::vector<Tensor>> requests;
   for (int i = 0; i < 60; ++i) requests.push_back({ramp({i % 3 == 0 ? 3 : 8, 4}, i)});
   expect_answers_after_queueing(model, plan, requests);
+}
+
+const std::string costly_contexts = " context=" + std::to_string(16 * mebibyte);
+
+TEST(CardMemory, WhatContextsTakeForThemselvesIsCounted) {
+  SimulatedCard& card = fresh_card();
+  const Plan plan("affine max=1" + costly_contexts);
+  const Model model = plan.load(on(card, {.lanes = 3}));
+  EXPECT_EQ(plan.probe.live_contexts, 3);
+  EXPECT_EQ(model.stats().card_bytes / mebibyte, 48);
+  model.close();
+  EXPECT_EQ(model.stats().card_bytes, 0);
+}
+
+TEST(CardMemory, ALimitHoldsForContextsAndLanesDoNotTakeEachOthers) {
+  SimulatedCard& card = fresh_card();
+  const Plan plan("series longest=100" + costly_contexts);
+  constexpr std::size_t limit = 40 * mebibyte;
+  const Model model = treadle::load(plan.path, on(card, {.memory_limit = limit, .max_batch = 1}));
+  const int made = plan.probe.contexts_made;
+  in_parallel(8, [&](int thread) {
+    for (int call = 0; call < 20; ++call) ASSERT_TRUE(serves(model, plan.toy, {ramp({1, 2 + thread + call})}));
+  });
+  EXPECT_LE(card.used(device::Memory::card) - model.stats().staging_bytes, limit);
+  EXPECT_LE(plan.probe.contexts_made, made + 1);
+}
+
+TEST(CardMemory, ALimitBelowOneContextGivesItsSize) {
+  const Plan plan("affine max=1" + costly_contexts);
+  EXPECT_TRUE(fails<OutOfMemory>(
+      [&] {
+        plan.load(on(fresh_card(), {.memory_limit = mebibyte}))(ramp({1, 4}));
+      },
+      {std::to_string(16 * mebibyte)}));
+}
+
+TEST(CardMemory, ManySmallModelsShareAPoolOfLanes) {
+  SimulatedCard& card = fresh_card();
+  card.set_capacity(1024 * mebibyte);
+  const Plan plan("affine max=1" + costly_contexts);
+  constexpr int count = 45;
+  std::vector<Model> models;
+  models.reserve(count);
+  for (int i = 0; i < count; ++i) models.push_back(treadle::load(plan.path, on(card)));
+  for (const Model& model : models) {
+    EXPECT_TRUE(serves(model, plan.toy, {ramp({1, 4})}));
+    EXPECT_EQ(model.stats().graph_hits, 1);
+  }
+  EXPECT_GT(models.front().stats().card_bytes, models.back().stats().card_bytes);
+  EXPECT_TRUE(mentions(models.back().describe(), {"1x1;", "held back"}));
 }
 
 TEST(CardMemory, WeightsThatDoNotFitAreOutOfMemoryAndLeaveNothing) {

@@ -22,13 +22,15 @@ struct Scheduling : testing::Test {
     int priority = 0;
     Time deadline = never;
     const Costs* costs = nullptr;
+    bool in_series = false;
   };
 
   FakeJob& add(const Wish& wish) {
     auto job = std::make_unique<FakeJob>();
     job->key = wish.key;
     job->costs = wish.costs;
-    job->most_rows = 8;
+    job->most_rows = wish.in_series ? 0 : 8;
+    job->runs_in_series = wish.in_series;
     job->rows = wish.rows;
     job->priority = wish.priority;
     job->arrival = now += 1ns;
@@ -76,6 +78,36 @@ TEST_F(Scheduling, WhatArrivesDuringARunIsTheNextBatch) {
 TEST_F(Scheduling, OnlyEqualKeysShareABatchAndTheOldestGoesFirst) {
   for (const char* key : {"b", "a", "b", "c", "a", "b"}) add({.key = key});
   EXPECT_EQ(run_all(), "b3 a2 c1");
+}
+
+TEST_F(Scheduling, ASeriesIsOfTheJobsThatWereThereAndGivesWayToUrgentOnes) {
+  for (const char* key : {"a", "b", "a", "c", "b"}) add({.key = key, .in_series = true});
+  const int lane = next().value().lane;
+  add({.key = "a", .in_series = true});
+  add({.key = "u", .priority = 1, .in_series = true});
+  scheduler.finish(lane, now);
+  EXPECT_EQ(run_all(), "u1 b1 b1 a1 a1 c1");
+
+  for (const char* key : {"a", "b", "a"}) add({.key = key, .in_series = true});
+  ASSERT_TRUE(next());
+  add({.key = "a", .in_series = true});
+  scheduler.finish(lane, now);
+  EXPECT_EQ(run_all(), "a1 b1 a1");
+}
+
+TEST_F(Scheduling, ASeriesIsLeftToItsLaneUnlessAnotherWouldStandIdle) {
+  scheduler = {3, false};
+  for (const char* key : {"a", "a", "a", "b"}) add({.key = key, .in_series = true});
+  for (const char* key : {"a", "b", "a"}) EXPECT_EQ(next().value().jobs.front()->key, key);
+}
+
+TEST_F(Scheduling, AKeyGoesBackToTheLaneThatRanItLast) {
+  scheduler = {2, false};
+  for (const char* key : {"a", "b"}) add({.key = key, .in_series = true});
+  const std::array lanes{next().value().lane, next().value().lane};
+  for (const int lane : lanes) scheduler.finish(lane, now);
+  add({.key = "b", .in_series = true});
+  EXPECT_EQ(next().value().lane, lanes[1]);
 }
 
 TEST_F(Scheduling, AJobIsNeverDividedAndAnOversizedOneRunsAlone) {

@@ -32,6 +32,8 @@ inline constexpr bool sanitised = true;
 inline constexpr bool sanitised = false;
 #endif
 
+inline constexpr std::size_t mebibyte = 1 << 20;
+
 /// A new path in this process's temporary folder.
 [[nodiscard]] std::filesystem::path scratch(const std::string& name);
 std::filesystem::path write_file(const std::filesystem::path& path, std::string_view bytes);

@@ -11,15 +11,21 @@ pytestmark = pytest.mark.backends(*TENSORRT)
 MIB = 2**20
 
 
+def room_for_a_context(backend):
+    with backend.load(AFFINE, lanes=1, max_batch=1) as model:
+        return model.stats()["card_bytes"]
+
+
 def test_passing_the_limit_gives_the_byte_count_and_harms_nothing_else(backend):
     other = backend.load(TOKENS)
-    model = backend.load(OUTER_PRODUCT, memory_limit=32 * MIB)
-    with pytest.raises(treadle.OutOfMemory, match=f"limit of {32 * MIB}") as caught:
+    limit = 32 * MIB + room_for_a_context(backend)
+    model = backend.load(OUTER_PRODUCT, memory_limit=limit, graphs=False)
+    with pytest.raises(treadle.OutOfMemory, match=f"limit of {limit}") as caught:
         model(OUTER_PRODUCT.request(t=4096))
     assert caught.value.bytes >= 64 * MIB
     OUTER_PRODUCT.check_call(model, t=100)
     TOKENS.check_call(other)
-    assert 0 < model.stats()["card_bytes"] <= 32 * MIB
+    assert 0 < model.stats()["card_bytes"] <= limit
 
 
 def test_a_model_that_does_not_fit_its_limit_is_not_loaded(backend):
@@ -30,12 +36,13 @@ def test_a_model_that_does_not_fit_its_limit_is_not_loaded(backend):
 
 @pytest.mark.backends("tensorrt-sdk")
 def test_thousands_of_shapes_stay_under_a_limit_and_closing_frees_all(backend):
-    model = backend.load(ANY_LENGTH, memory_limit=16 * MIB, graphs=False)
+    limit = 16 * MIB + room_for_a_context(backend)
+    model = backend.load(ANY_LENGTH, memory_limit=limit, graphs=False)
     lengths = np.random.default_rng(0).integers(2, 4097, 2000)
     requests = [np.full((1, length), length, np.float32) for length in lengths]
     for x, outputs in zip(requests, model.map(requests), strict=True):
         np.testing.assert_array_equal(outputs[0], 2 * x + 1)
-    assert model.stats()["card_bytes"] <= 16 * MIB
+    assert model.stats()["card_bytes"] <= limit
     model.close()
     assert model.stats()["card_bytes"] == 0
 

@@ -153,6 +153,11 @@ Handle SimulatedCard::make_current() {
           }};
 }
 
+device::MemoryReport SimulatedCard::memory() {
+  attempt("memory");
+  return {capacity_ - std::min<std::size_t>(capacity_, used(Memory::card)), capacity_};
+}
+
 Handle SimulatedCard::allocate(Memory memory, std::size_t bytes) {
   attempt_query("allocate");
   refuse_while_capturing();

@@ -40,6 +40,7 @@ class SimulatedCard final : public device::Device {
   [[nodiscard]] int ordinal() const noexcept override { return ordinal_; }
   [[nodiscard]] std::string name() const override { return is_hopper_ ? "simulated card, sm_90" : "simulated card"; }
   device::Handle make_current() override;
+  device::MemoryReport memory() override;
   device::Handle allocate(device::Memory memory, std::size_t bytes) override;
   device::Handle pin(void* start, std::size_t bytes) override;
   device::Handle create_stream(int urgency) override;

@@ -116,7 +116,9 @@ class Flights {
 class StrictContext final : public backend::trt::Context {
  public:
   explicit StrictContext(std::shared_ptr<LoadedToy> loaded) : loaded_(std::move(loaded)), toy_(loaded_->toy) {
+    if (const std::int64_t bytes = toy_.setting("context")) own_memory_ = loaded_->card.allocate(Memory::card, bytes);
     ++loaded_->contexts;
+    ++loaded_->probe.contexts_made;
     ++loaded_->probe.live_contexts;
     for (const TensorSpec& input : toy_.inputs) shapes_[input.name] = input.shape;
   }
@@ -334,6 +336,7 @@ class StrictContext final : public backend::trt::Context {
   std::shared_ptr<LoadedToy> loaded_;
   std::set<void*> aux_streams_;
   const Toy& toy_;
+  Handle own_memory_;
   std::shared_ptr<Life> life_ = std::make_shared<Life>();
   std::atomic<bool> in_use_{false};
   int profile_ = 0;

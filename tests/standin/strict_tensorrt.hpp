@@ -19,6 +19,7 @@ struct Probe {
   Gate load_gate;
   std::atomic<int> live_engines{0};
   std::atomic<int> live_contexts{0};
+  std::atomic<int> contexts_made{0};
   /// Calls into TensorRT to run; replaying a graph is none.
   std::atomic<int> enqueues{0};
   std::atomic<int> profiled_enqueues{0};

@@ -2,6 +2,7 @@
 //   min, opt, max   the range of the batch axis, which is fixed if min equals max
 //   sync            its runs wait for their stream, so it cannot be captured
 //   arena, weights  bytes of activations for each row, and of weights
+//   context         bytes of the card that each context takes for itself
 //   alias           its first output shares the first input's memory
 //   stale           its graphs replay the answer that they were captured with
 //   wrong           its first output is off by this much

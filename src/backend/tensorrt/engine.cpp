@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <set>
@@ -58,6 +59,19 @@ std::string explain_refusal(Library& library, std::string_view plan, const std::
   return fmt::format("{} cannot load this plan: {}; {} ({})", running, cause, remedy, reason);
 }
 
+// What a TensorRT-RTX context takes is nearly all CUDA streams, eight for each of the host's cores, whatever the plan.
+std::shared_ptr<device::Footprint> footprint_of_contexts(bool is_rtx, int card) {
+  using device::Footprint;
+  if (!is_rtx) return std::make_shared<Footprint>(Footprint::Afterwards::freed);
+  struct Shared {
+    std::mutex mutex;
+    std::map<int, std::shared_ptr<Footprint>> by_card;
+  };
+  auto& shared = os::per_process<Shared>();
+  const std::scoped_lock lock(shared.mutex);
+  return shared.by_card.try_emplace(card, std::make_shared<Footprint>(Footprint::Afterwards::recycled)).first->second;
+}
+
 class PlanEngine final : public CardEngine {
  public:
   PlanEngine(std::shared_ptr<Library> library, const ModelFile& plan, const LoadOptions& options,
@@ -74,6 +88,7 @@ class PlanEngine final : public CardEngine {
     }
     loaded_.facts.backend = fmt::format("{} through {}", library_->version(), library_->route());
     loaded_.is_rtx = library_->version().starts_with("TensorRT-RTX");
+    loaded_.context_footprint = footprint_of_contexts(loaded_.is_rtx, budget.device().ordinal());
     // There, a kernel that starts early can give wrong values when other work shares the card.
     if (loaded_.is_rtx && card.ends_with("sm_90")) loaded_.kernel_order = device::KernelOrder::strict;
     loaded_.facts.metadata = plan.metadata;
@@ -96,6 +111,7 @@ class PlanEngine final : public CardEngine {
            std::ranges::none_of(loaded_.outputs, &TensorInfo::on_host);
   }
 
+  [[nodiscard]] std::size_t context_bytes() const override { return loaded_.context_footprint->bytes(); }
   [[nodiscard]] device::KernelOrder kernel_order() const noexcept override { return loaded_.kernel_order; }
 
   void settle() override {

@@ -18,12 +18,17 @@ bool depends_on_data(const Shape& shape) { return std::ranges::count(shape, -1) 
 // An output allocator must align as a whole allocation does, which is to 512 bytes.
 std::size_t room_for(std::size_t bytes) { return 2 * aligned((bytes + 1) / 2); }
 
+std::shared_ptr<trt::Context> create_context(const LoadedPlan& plan, Purpose purpose) {
+  const auto create = [&]() -> device::Handle { return plan.engine->create_context(purpose != Purpose::any_shape); };
+  return std::static_pointer_cast<trt::Context>(plan.context_footprint->make(plan.budget, create));
+}
+
 /// A TensorRT context fixed to one profile, and what it was last told, so that it is told only of changes.
 /// One thread at a time.
 class ProfileContext {
  public:
   ProfileContext(const LoadedPlan& plan, int profile, Purpose purpose, void* stream)
-      : plan_(plan), profile_(profile), context_(plan.engine->create_context(purpose != Purpose::any_shape)) {
+      : plan_(plan), profile_(profile), context_(create_context(plan, purpose)) {
     // TensorRT has no setting for the order, but a profiler's events lie between its kernels.
     if (plan.kernel_order == device::KernelOrder::strict && purpose != Purpose::graphs) context_->attach_profiler();
     if (profile != 0) context_->set_profile(profile, stream);
@@ -131,7 +136,7 @@ class ProfileContext {
   int profile_;
   std::vector<device::Handle> host_outputs_;
   std::vector<Tensor> shape_values_;
-  std::unique_ptr<trt::Context> context_;
+  std::shared_ptr<trt::Context> context_;
   std::vector<Shape> input_shapes_;
   std::vector<TensorView> outputs_;
   /// Empty while the shapes are not set.

@@ -7,6 +7,7 @@
 
 #include "backend/engine.hpp"
 #include "backend/tensorrt/api.hpp"
+#include "device/footprint.hpp"
 
 namespace treadle::backend::trt {
 
@@ -19,6 +20,7 @@ struct LoadedPlan {
   std::vector<TensorInfo> outputs;
   Facts facts;
   bool is_rtx = false;
+  std::shared_ptr<device::Footprint> context_footprint;
   device::KernelOrder kernel_order = device::KernelOrder::as_launched;
 
   // TensorRT-RTX's cache of kernels is not thread safe, and even its general kernels may be compiled for a shape.

@@ -105,6 +105,12 @@ class CudaDevice final : public Device {
 
   Handle make_current() override { return std::make_shared<CurrentContext>(driver_, context_); }
 
+  MemoryReport memory() override {
+    MemoryReport report{};
+    call("reading the card's free memory", driver_.cuMemGetInfo, &report.free, &report.total);
+    return report;
+  }
+
   Handle allocate(Memory memory, std::size_t bytes) override {
     try {
       if (memory == Memory::pinned) {

@@ -32,6 +32,7 @@ namespace treadle::device {
   CALL(cuMemAlloc)                  \
   CALL(cuMemFree)                   \
   CALL(cuMemFreeHost)               \
+  CALL(cuMemGetInfo)                \
   CALL(cuMemHostAlloc)              \
   CALL(cuMemHostGetDevicePointer)   \
   CALL(cuMemHostRegister)           \

@@ -8,6 +8,7 @@
 #include "runtime/card/backlog.hpp"
 #include "runtime/card/graph_capture.hpp"
 #include "runtime/card/staging.hpp"
+#include "runtime/routing.hpp"
 #include "runtime/tuning/samples.hpp"
 #include "treadle/errors.hpp"
 
@@ -18,7 +19,7 @@ constexpr int most_graph_lanes = 16;
 // Each of these keeps a thread busy with launches, and more of them only fight over the driver.
 constexpr int plain_lanes = 4;
 
-class CardReplica final : public Replica, Dispatcher::Client {
+class CardReplica final : public Replica, Dispatcher::Client, RequestQueue {
  public:
   CardReplica(Card& card, const backend::CardLoader& loader, const std::string& name, const LoadOptions& options)
       : card_(card),
@@ -27,10 +28,13 @@ class CardReplica final : public Replica, Dispatcher::Client {
         lanes_given_(options.lanes > 0),
         budget_(card.device(), options.memory_limit),
         engine_(load_engine(loader)),
+        allowance_(budget_),
         facts_(engine_->facts()),
         kernel_order_(engine_->kernel_order()),
         model_{card, *engine_, budget_, facts_.signature, census_},
-        plain_(lanes_given_ ? options.lanes : plain_lanes, [this] { return make_lane(); }),
+        plain_(
+            lanes_given_ ? options.lanes : plain_lanes, [this] { return make_lane(); },
+            [this] { return has_room_for_plain_lanes(); }),
         graph_lanes_(card, lanes_given_ ? options.lanes : most_graph_lanes),
         watched_(card.watch(name, [this] { return load(); })) {
     try {
@@ -52,7 +56,7 @@ class CardReplica final : public Replica, Dispatcher::Client {
 
   void accept(std::unique_ptr<Request>& request, const Order& order) override {
     card_.throw_if_lost();
-    request->rerun = [this](std::unique_ptr<Request> again) { enqueue(std::move(again)); };
+    request->queue = this;
     card_.explaining_faults([&] {
       const Traffic traffic = traffic_for(*request);
       PinnedInputs inputs = stage_inputs(card_, order, traffic, *request);
@@ -79,10 +83,12 @@ class CardReplica final : public Replica, Dispatcher::Client {
     std::string failure;
     try {
       const std::shared_ptr<void> resume(nullptr, [&](void*) { graph_lanes_.resume(); });
-      if (!capture_) capture_.emplace(model_, lanes_given_);
+      if (!capture_) capture_.emplace(model_, allowance_, lanes_given_);
       std::unique_ptr<Graphs> graphs =
           card_.explaining_faults([&] { return capture_->capture(preparation, graph_lanes_.lend()); });
-      graphs->description = fmt::format("{}: {}", preparation.samples.describe(), describe_costs(graphs->costs));
+      graphs->description =
+          fmt::format("{}: {}{}", preparation.samples.describe(), describe_costs(graphs->costs),
+                      graphs->is_rationed ? "; lanes held back to leave memory, which `lanes` overrides" : "");
       graphs_.push_back(graphs.get());
       publish(std::move(graphs));
       const std::scoped_lock lock(failure_mutex_);
@@ -158,16 +164,26 @@ class CardReplica final : public Replica, Dispatcher::Client {
     return card_.explaining_faults([&] { return std::make_unique<CardLane>(model_); });
   }
 
+  // Lanes that start together are charged only later. Without room for all, they would take each other's contexts.
+  [[nodiscard]] bool has_room_for_plain_lanes() const {
+    return !budget_.is_limited() || budget_.left() / plain_.size() >= engine_->context_bytes();
+  }
+
   [[nodiscard]] Traffic traffic_for(const Request& request) const {
     // An urgent request does not queue for a copy engine behind other models' transfers.
     if (request.priority > 0 && load() == 1) return Traffic::none;
     return load() > 4 ? Traffic::heavy : Traffic::light;
   }
 
-  void enqueue(std::unique_ptr<Request> request) {
+  void enqueue(std::unique_ptr<Request> request) override {
     if (const std::exception_ptr fault = card_.fault()) return finish(std::move(request), fault);
     if (request->prepared != nullptr && graph_lanes_.add(request)) return;
     request->use(nullptr);
+    // A context takes far longer over a change of shape than over most runs.
+    if (request->key.empty()) {
+      request->key = shape_key(facts_.signature, request->inputs, nullptr);
+      request->runs_in_series = true;
+    }
     plain_.add(std::move(request));
   }
 
@@ -181,6 +197,7 @@ class CardReplica final : public Replica, Dispatcher::Client {
   bool lanes_given_;
   device::Budget budget_;
   std::unique_ptr<backend::CardEngine> engine_;
+  Allowance allowance_;
   backend::Facts facts_;
   device::KernelOrder kernel_order_;
   Census census_;

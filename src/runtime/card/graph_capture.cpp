@@ -43,19 +43,39 @@ class GraphCapture::Attempt {
   [[nodiscard]] std::unique_ptr<Graphs> take() { return std::move(graphs_); }
 
  private:
-  double measure(std::int64_t rows, int count) {
+  std::optional<double> measure(std::int64_t rows, int count) {
     if (is_exiting()) throw Closed("the process is exiting");
     auto& recordings = graphs_->recordings[rows];
     for (std::size_t lane = recordings.size(); std::cmp_less(lane, count); ++lane) {
-      if (!lanes_[lane]) {
-        lanes_[lane] = std::make_unique<CardLane>(owner_.model_);
-        fresh_lanes_.push_back(lane);
+      const bool is_optional = !owner_.all_lanes_ && lane >= lanes_in_use_;
+      if (is_optional && !owner_.allowance_.covers(lane, cost_of(lane, rows))) {
+        graphs_->is_rationed = true;
+        return std::nullopt;
       }
-      std::shared_ptr<backend::Context> context = owner_.share_contexts_ ? owner_.contexts_[lane].lock() : nullptr;
-      if (!context) owner_.contexts_[lane] = context = lanes_[lane]->make_context();
-      recordings.push_back(lanes_[lane]->record(std::move(context), rehearsal_.make_batch(rows, 0, false), rows));
+      recordings.push_back(record(lane, rows));
     }
     return rehearsal_.time(*graphs_, lanes_, rows, count);
+  }
+
+  // A lane's first graph needs an arena. Sizes are recorded from the largest down, and the arenas shrink with them.
+  [[nodiscard]] std::size_t cost_of(std::size_t lane, std::int64_t rows) const {
+    const bool has_context = owner_.share_contexts_ && !owner_.contexts_[lane].expired();
+    return bytes_a_row_ * rows + (has_context ? 0 : owner_.model_.engine.context_bytes());
+  }
+
+  CardLane::Recording record(std::size_t lane, std::int64_t rows) {
+    const device::Budget& budget = owner_.model_.budget;
+    if (!lanes_[lane]) {
+      lanes_[lane] = std::make_unique<CardLane>(owner_.model_);
+      fresh_lanes_.push_back(lane);
+    }
+    std::shared_ptr<backend::Context> context = owner_.share_contexts_ ? owner_.contexts_[lane].lock() : nullptr;
+    const std::size_t before = budget.used() + (context ? 0 : owner_.model_.engine.context_bytes());
+    if (!context) owner_.contexts_[lane] = context = lanes_[lane]->make_context();
+    CardLane::Recording recording =
+        lanes_[lane]->record(std::move(context), rehearsal_.make_batch(rows, 0, false), rows);
+    if (lane >= lanes_in_use_) bytes_a_row_ = (std::max(budget.used(), before) - before) / rows;
+    return recording;
   }
 
   // Drops the graphs of a size's last step in lanes if that did not pay, and lanes made only for them, whose arenas
@@ -63,13 +83,13 @@ class GraphCapture::Attempt {
   void keep_only(std::int64_t rows, int count) {
     auto& recordings = graphs_->recordings.at(rows);
     while (std::cmp_greater(recordings.size(), count)) recordings.pop_back();
-    std::size_t in_use = 0;
-    for (const auto& [size, others] : graphs_->recordings) in_use = std::max(in_use, others.size());
-    forget_lanes_from(in_use);
+    lanes_in_use_ = recordings.size();
+    forget_lanes_from(lanes_in_use_);
   }
 
   void forget() {
     graphs_->recordings.clear();
+    lanes_in_use_ = 0;
     forget_lanes_from(0);
   }
 
@@ -83,6 +103,10 @@ class GraphCapture::Attempt {
   CardLanes& lanes_;
   /// The lanes made here, rising.
   std::vector<std::size_t> fresh_lanes_;
+  /// By the sizes settled so far. A smaller size has at least as many.
+  std::size_t lanes_in_use_ = 0;
+  /// What the last lane's first graph took, apart from its context.
+  std::size_t bytes_a_row_ = 0;
   std::unique_ptr<Graphs> graphs_ = std::make_unique<Graphs>();
 };
 

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/card/allowance.hpp"
 #include "runtime/card/rehearsal.hpp"
 
 namespace treadle::runtime {
@@ -11,11 +12,14 @@ namespace treadle::runtime {
 /// Captures graphs for the shapes of one load, or of one warm-up. One thread, which has been lent the lanes.
 class GraphCapture {
  public:
-  /// With `all_lanes`, the smallest size gets every lane whether that pays or not.
-  GraphCapture(const CardModel& model, bool all_lanes)
-      : model_(model), all_lanes_(all_lanes), share_contexts_(model.engine.compiles_for_each_shape()) {}
+  /// With `all_lanes`, the smallest size gets every lane whether that pays or not, and whatever the allowance.
+  GraphCapture(const CardModel& model, const Allowance& allowance, bool all_lanes)
+      : model_(model),
+        allowance_(allowance),
+        all_lanes_(all_lanes),
+        share_contexts_(model.engine.compiles_for_each_shape()) {}
 
-  /// Captures one shape on as many lanes as pay, making lanes as needed, and checks the graphs.
+  /// Captures one shape on as many lanes as pay and are allowed, making lanes as needed, and checks the graphs.
   /// Throws ModelError, with the reason, where the model cannot be captured or its graphs answer wrongly.
   [[nodiscard]] std::unique_ptr<Graphs> capture(const Preparation& preparation, CardLanes& lanes);
 
@@ -23,6 +27,7 @@ class GraphCapture {
   class Attempt;
 
   CardModel model_;
+  const Allowance& allowance_;
   bool all_lanes_;
   bool share_contexts_;
   /// By lane, where contexts are shared. The graphs own them.

@@ -18,6 +18,8 @@ struct Graphs final : Prepared {
   std::vector<TensorView> outputs;
   /// By size, then by lane.
   std::map<std::int64_t, std::vector<CardLane::Recording>> recordings;
+  /// It would have tried more lanes, but for its allowance.
+  bool is_rationed = false;
 };
 
 /// The lanes that replay graphs. They need no thread: a batch is started by the caller who makes it due, or by the
