@@ -31,7 +31,8 @@ std::pair<std::string, Shape> parse_shape(std::string_view entry) {
   Shape shape;
   for (std::string_view extents = entry.substr(colon + 1); extents != "scalar" && !extents.empty();) {
     const std::string_view digits = take_until(extents, 'x');
-    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), shape.emplace_back());
+    shape.push_back(0);
+    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), shape.back());
     if (error != std::errc{} || end != digits.data() + digits.size() || shape.back() < 0) throw malformed();
   }
   return {std::string(name), shape};

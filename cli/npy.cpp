@@ -76,7 +76,8 @@ Shape shape_in(std::string_view field) {
   if (!field.starts_with('(')) refuse_header();
   Shape shape;
   for (field.remove_prefix(1); !field.starts_with(')');) {
-    const auto [end, error] = std::from_chars(field.data(), field.data() + field.size(), shape.emplace_back());
+    shape.push_back(0);
+    const auto [end, error] = std::from_chars(field.data(), field.data() + field.size(), shape.back());
     constexpr std::size_t most_axes = 64;
     if (error != std::errc{} || shape.size() > most_axes) refuse_header();
     field.remove_prefix(end - field.data());

@@ -2,17 +2,18 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <numeric>
 #include <ranges>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include "treadle/dtype.hpp"
+#include "treadle/shape.hpp"
 
 namespace treadle {
-
-using Shape = std::vector<std::int64_t>;
 
 /// Where a tensor's memory is.
 struct Place {
@@ -37,7 +38,9 @@ struct TensorView {
   Place place;
 
   /// The number of elements.
-  [[nodiscard]] std::int64_t size() const noexcept;
+  [[nodiscard]] std::int64_t size() const noexcept {
+    return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());
+  }
   /// The size of a packed copy.
   [[nodiscard]] std::size_t bytes() const noexcept { return static_cast<std::size_t>(size()) * size_of(dtype); }
 };

@@ -10,5 +10,6 @@
 #include "treadle/options.hpp"
 #include "treadle/pictures.hpp"
 #include "treadle/sequence.hpp"
+#include "treadle/shape.hpp"
 #include "treadle/stats.hpp"
 #include "treadle/tensor.hpp"

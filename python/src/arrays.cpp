@@ -173,11 +173,11 @@ Inputs Borrowed::inputs_of(const nb::tuple& arguments, const std::vector<TensorS
     }
     return inputs;
   }
-  inputs.tensors.resize(arguments.size());
-  kept_.reserve(arguments.size());
   // With a wrong count, that is the error to give.
-  for (std::size_t i = 0; i < arguments.size() && arguments.size() == specs.size(); ++i)
-    inputs.tensors[i] = view_of(arguments[i], &specs[i]);
+  if (arguments.size() != specs.size()) return std::vector<TensorView>(arguments.size());
+  inputs.tensors.reserve(specs.size());
+  kept_.reserve(specs.size());
+  for (const nb::handle array : arguments) inputs.tensors.push_back(view_of(array, &specs[inputs.tensors.size()]));
   return inputs;
 }
 
@@ -187,8 +187,10 @@ bool Borrowed::view_numpy(nb::handle array, TensorView& view) {
   const std::optional<DType> dtype = dtype_of_numpy(*fields.type);
   if (!dtype) return false;
   kept_.push_back(nb::borrow(array));
-  view = {.data = fields.data, .dtype = *dtype, .shape = Shape(fields.shape, fields.shape + fields.rank)};
-  if ((fields.flags & is_row_major) == 0) view.strides.assign(fields.strides, fields.strides + fields.rank);
+  view.data = fields.data;
+  view.dtype = *dtype;
+  std::copy_n(fields.shape, fields.rank, std::back_inserter(view.shape));
+  if ((fields.flags & is_row_major) == 0) view.strides = Shape(fields.strides, fields.strides + fields.rank);
   return true;
 }
 

@@ -7,6 +7,7 @@
 
 #include "backend/engine.hpp"
 #include "gil.hpp"
+#include "shape_caster.hpp"
 #include "treadle/model.hpp"
 
 namespace treadle::python {

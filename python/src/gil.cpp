@@ -7,6 +7,7 @@
 #include "core/time.hpp"
 #include "errors.hpp"
 #include "os/process.hpp"
+#include "os/turnstile.hpp"
 #include "runtime/lifetime.hpp"
 
 namespace treadle::python {
@@ -31,34 +32,9 @@ template <class Body>
   return result;
 }
 
-/// Callers who want the GIL back take turns here, spinning, so that each finds it free. Waiting for the GIL itself
-/// means sleeping, and a wake takes longer than a caller holds it between two calls. Safe from any thread.
-class Turnstile {
- public:
-  void enter() noexcept {
-    if (os::cores() <= 4) return;
-    const Time arrival = Clock::now();
-    if (++waiting_ <= os::cores() / 2) {
-      for (Time now = arrival; now - arrival < patience; now = Clock::now()) {
-        Time taken = taken_.load(std::memory_order_relaxed);
-        // Whoever went last may never call again, and so never say that it has left.
-        if (now - taken > longest_turn && taken_.compare_exchange_strong(taken, now)) break;
-        os::relax();
-      }
-    }
-    --waiting_;
-  }
-  void leave() noexcept { taken_.store(Time(), std::memory_order_relaxed); }
-
- private:
-  static constexpr Duration longest_turn = std::chrono::microseconds(25);
-  static constexpr Duration patience = std::chrono::microseconds(200);
-
-  std::atomic<Time> taken_{Time()};
-  std::atomic<int> waiting_{0};
-};
-
-constinit Turnstile turnstile;  // NOLINT(bugprone-throwing-static-initialization): it is constant
+// Waiting for the GIL itself means sleeping, and a wake takes longer than a caller holds it between two calls.
+// Null where there are too few cores to spin on.
+os::Turnstile* turnstile() { return os::cores() > 4 ? &os::per_process<os::Turnstile>() : nullptr; }
 
 /// Keeps the Python state of one of our threads until the thread ends. Python would free it with each release of the
 /// GIL, and a pybind11 module that was imported on that thread, as TensorRT's may be, would go on using it.
@@ -81,12 +57,15 @@ struct KeptThreadState {
 
 }  // namespace
 
-WithoutGil::WithoutGil() noexcept : state_(PyEval_SaveThread()) { turnstile.leave(); }
+WithoutGil::WithoutGil() noexcept : state_(PyEval_SaveThread()) {
+  if (os::Turnstile* line = turnstile()) line->leave();
+}
 
 WithoutGil::~WithoutGil() {
-  turnstile.enter();
   parked_if_ended([this] {
-    PyEval_RestoreThread(state_);
+    const auto take_gil = [this] { PyEval_RestoreThread(state_); };
+    os::Turnstile* const line = turnstile();
+    line != nullptr ? line->pass(take_gil) : take_gil();
     return true;
   });
 }

@@ -46,7 +46,6 @@ void RequestInput::set(std::string_view key, const Parameter& value) {
 void RequestInput::add_extent(std::int64_t extent) {
   if (shape.size() == most_axes) refuse(Code::invalid, "a tensor may have at most {} axes", most_axes);
   if (extent < 0) refuse(Code::invalid, "a shape cannot have the extent {}", extent);
-  if (shape.empty()) shape.reserve(4);
   shape.push_back(extent);
 }
 

@@ -203,7 +203,7 @@ void classify(ReplyOutput& output, const Port& port, bool batched, std::uint64_t
     }
   });
   output.datatype = bytes_type;
-  output.shape.assign(batched ? 1 : 0, rows);
+  output.shape = Shape(batched ? 1 : 0, rows);
   output.shape.push_back(classes);
   output.data = text;
 }

@@ -81,7 +81,7 @@ ShapeRange range_of(const TensorSpec& spec) {
 ShapeRange narrowed(const TensorSpec& spec, ShapeRange wanted) {
   const ShapeRange allowed = range_of(spec);
   const std::size_t rank = spec.shape.size();
-  if (wanted.opt.empty()) wanted.opt.assign(rank, -1);
+  if (wanted.opt.empty()) wanted.opt = Shape(rank, -1);
   bool sound = wanted.min.size() == rank && wanted.opt.size() == rank && wanted.max.size() == rank;
   for (std::size_t axis = 0; sound && axis < rank; ++axis) {
     const std::int64_t best = wanted.opt[axis] == -1 ? wanted.min[axis] : wanted.opt[axis];

@@ -10,8 +10,6 @@
 
 namespace treadle {
 
-std::int64_t TensorView::size() const noexcept { return volume(shape); }
-
 TensorView view(const void* data, std::size_t count, DType dtype, Shape shape) {
   require_sound(shape, dtype);
   if (static_cast<std::size_t>(volume(shape)) != count) {

@@ -4,14 +4,10 @@
 #include <thread>
 #include <utility>
 
+#include "os/busy_core.hpp"
 #include "treadle/errors.hpp"
 
 namespace treadle::runtime {
-namespace {
-
-std::atomic<int> spinning_callers{0};
-
-}  // namespace
 
 Completion::Completion(std::shared_ptr<Counters> counters) : counters_(std::move(counters)) {
   if (counters_) ++counters_->accepted;
@@ -115,13 +111,11 @@ std::size_t Completion::result_bytes() const noexcept {
 }
 
 void Completion::spin_briefly(Time deadline) const {
-  // Half the cores stay free, for the dispatcher and for the program's other work.
-  if (++spinning_callers <= os::cores() / 2) {
-    const Time until = std::min(deadline, Clock::now() + std::chrono::milliseconds(3));
-    // Yielding, as the scheduler may have put this thread on the dispatcher's own core.
-    while (!has_ended() && Clock::now() < until) std::this_thread::yield();
-  }
-  --spinning_callers;
+  if (os::BusyCore::spare() <= 0) return;
+  const os::BusyCore busy;
+  const Time until = std::min(deadline, Clock::now() + std::chrono::milliseconds(3));
+  // Yielding, as the scheduler may have put this thread on the dispatcher's own core.
+  while (!has_ended() && Clock::now() < until) std::this_thread::yield();
 }
 
 }  // namespace treadle::runtime

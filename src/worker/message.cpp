@@ -55,7 +55,7 @@ Message Message::parse(std::string_view bytes) {
     TensorView& tensor = message.tensors.emplace_back();
     tensor.dtype = take<DType>(bytes);
     if (tensor.dtype > DType::boolean) throw InvalidInput("a tensor is of no known type");
-    tensor.shape.resize(take<std::uint8_t>(bytes));
+    tensor.shape = Shape(take<std::uint8_t>(bytes));
     for (std::int64_t& extent : tensor.shape) extent = take<std::int64_t>(bytes);
     require_sound(tensor.shape, tensor.dtype);
   }

@@ -90,6 +90,12 @@ class Archive {
     path = text;
   }
 
+  void pass(Shape& shape) {
+    std::vector<std::int64_t> extents = shape;
+    pass(extents);
+    shape = extents;
+  }
+
   template <class T>
   void pass(std::vector<T>& values) {
     values.resize(pass_count(values.size()));

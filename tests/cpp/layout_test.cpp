@@ -76,5 +76,26 @@ TEST(Layout, ATensorIsReadOnlyAsItsOwnType) {
   EXPECT_TRUE(fails<InvalidInput>([] { std::ignore = ramp({2}).values<std::int32_t>(); }, {"float32", "int32"}));
 }
 
+TEST(Shapes, BehaveAsVectorsDoAtAnyRank) {
+  std::mt19937 random(0);
+  Shape shape;
+  std::vector<std::int64_t> vector;
+  for (int step = 0; step < 5000; ++step) {
+    const std::pair before{shape, vector};
+    const auto axis = static_cast<std::ptrdiff_t>(random() % (vector.size() + 1));
+    if (axis < std::ssize(vector) && random() % 12 < vector.size()) {
+      shape.erase(shape.begin() + axis);
+      vector.erase(vector.begin() + axis);
+    } else {
+      shape.insert(shape.begin() + axis, step);
+      vector.insert(vector.begin() + axis, step);
+    }
+    ASSERT_TRUE(std::ranges::equal(shape, vector));
+    ASSERT_TRUE(std::ranges::equal(before.first, before.second));
+    ASSERT_EQ(shape <=> before.first, vector <=> before.second);
+    ASSERT_EQ(shape, vector);
+  }
+}
+
 }  // namespace
 }  // namespace treadle::test

@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "../../python/src/shape_caster.hpp"
 #include "breach.hpp"
 #include "simulated_card.hpp"
 #include "strict_tensorrt.hpp"

@@ -8,6 +8,7 @@
 
 #include "core/host_copy.hpp"
 #include "core/time.hpp"
+#include "os/busy_core.hpp"
 #include "os/flag.hpp"
 #include "os/process.hpp"
 
@@ -19,7 +20,8 @@ class CopyTeam {
  public:
   void copy(void* to, const void* from, std::size_t bytes) {
     const std::unique_lock lock(mutex_, std::try_to_lock);
-    const std::size_t most = bytes < worth_everyone ? std::min(3, os::cores() / 4) : (os::cores() - 1) / 2;
+    const std::size_t most = bytes < worth_everyone ? std::clamp(os::BusyCore::spare(), 0, std::min(3, os::cores() / 4))
+                                                    : (os::cores() - 1) / 2;
     const auto wanted = std::min({calls_.size(), most, bytes / chunk_bytes / 2});
     if (!lock || wanted == 0) return copy_past_cache(to, from, bytes);
     // Waking the team takes longer than most copies, and pays only for a caller who sends one after another.
@@ -55,7 +57,7 @@ class CopyTeam {
   void serve(os::Flag& call) {
     while (true) {
       const Time bedtime = Clock::now() + linger;
-      while (!call.is_set() && Clock::now() < bedtime) std::this_thread::yield();
+      while (!call.is_set() && Clock::now() < bedtime && os::BusyCore::spare() > 0) std::this_thread::yield();
       call.wait();
       call.clear();
       work();

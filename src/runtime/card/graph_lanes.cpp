@@ -41,7 +41,10 @@ Dispatcher::Activity GraphLanes::poll(Time now) {
     if (awaited < 0) continue;
     const bool ended = lanes_[lane]->has_ended(static_cast<std::uint32_t>(awaited));
     if (!ended && !fault) continue;
-    land(slots_[lane], now, ended ? nullptr : fault);
+    // A caller may be launching there, and be held up in the driver. No other lane or model waits for that.
+    std::unique_lock lock(slots_[lane].mutex, std::try_to_lock);
+    if (!lock) continue;
+    land(slots_[lane], std::move(lock), now, ended ? nullptr : fault);
     progressed = true;
   }
   while (now >= due_.load() && start_next(now)) progressed = true;
@@ -102,8 +105,7 @@ void GraphLanes::launch(schedule::Batch batch, Time now) {
   }
 }
 
-void GraphLanes::land(Slot& slot, Time now, const std::exception_ptr& error) {
-  std::unique_lock lock(slot.mutex);
+void GraphLanes::land(Slot& slot, std::unique_lock<os::BriefMutex> lock, Time now, const std::exception_ptr& error) {
   Flight flight = std::move(slot.flights.front());
   slot.flights.pop_front();
   slot.awaited = slot.flights.empty() ? -1 : std::int64_t{slot.flights.front().number};

@@ -57,7 +57,7 @@ class GraphLanes {
 
   bool start_next(Time now);
   void launch(schedule::Batch batch, Time now);
-  void land(Slot& slot, Time now, const std::exception_ptr& error);
+  void land(Slot& slot, std::unique_lock<os::BriefMutex> lock, Time now, const std::exception_ptr& error);
   void end(schedule::Batch batch, Time now, const std::exception_ptr& error);
   void hand_back(std::unique_ptr<schedule::Job> job, const std::exception_ptr& error);
 

@@ -4,6 +4,7 @@
 
 #include "core/host_copy.hpp"
 #include "core/layout.hpp"
+#include "os/busy_core.hpp"
 #include "runtime/card/copy_team.hpp"
 
 namespace treadle::runtime {
@@ -108,6 +109,7 @@ void stage_card_inputs(Card& card, const Order& order, Request& request) {
 
 void copy_for_card(const TensorView& to, const TensorView& from, bool with_help) {
   if (from.bytes() < large_bytes || !is_packed(from)) return copy_on_host(to, from);
+  const os::BusyCore busy;
   (with_help ? copy_with_help : copy_past_cache)(const_cast<void*>(to.data), from.data, from.bytes());
 }
 
