@@ -25,7 +25,7 @@ Enqueue = Callable[[list[torch.Tensor], int], list[torch.Tensor]]
 
 
 class TensorRT:
-    """An engine. On TensorRT-RTX, its contexts share one cache of compiled kernels."""
+    """An engine. On TensorRT-RTX, its contexts share one cache of compiled kernels, unless told not to."""
 
     def __init__(self, plan: pathlib.Path) -> None:
         library = treadle._tensorrt.find()
@@ -40,15 +40,25 @@ class TensorRT:
         if self.kernels and self.kernels_file.exists():
             self.kernels.deserialize(self.kernels_file.read_bytes())
 
+    def specs(self) -> list[treadle.TensorSpec]:
+        dtype, shape = self.engine.get_tensor_dtype, self.engine.get_tensor_shape
+        return [
+            treadle.TensorSpec(name, np.dtype(self.trt.nptype(dtype(name))), tuple(shape(name))) for name in self.inputs
+        ]
+
     def save_kernels(self) -> None:
         if self.kernels:
             self.kernels_file.write_bytes(bytes(self.kernels.serialize()))
 
-    def context(self) -> Enqueue:
-        config = None
-        if self.kernels:
+    def context(self, own_cache: bool = False) -> Enqueue:
+        """Of the contexts that share a cache, only the first to run a shape gets kernels specialised for it."""
+        config, kernels = None, self.kernels
+        if kernels:
             config = self.engine.create_runtime_config()
-            config.set_runtime_cache(self.kernels)
+            if own_cache and any(-1 in self.engine.get_tensor_shape(name) for name in self.inputs):
+                kernels = config.create_runtime_cache()
+                kernels.deserialize(self.kernels_file.read_bytes())
+            config.set_runtime_cache(kernels)
             strategies = self.trt.DynamicShapesKernelSpecializationStrategy
             config.dynamic_shapes_kernel_specialization_strategy = strategies.EAGER
         context = self.engine.create_execution_context(*filter(None, [config]))
@@ -56,7 +66,7 @@ class TensorRT:
         outputs: list[torch.Tensor] = []
 
         def enqueue(
-            inputs: list[torch.Tensor], stream: int, _keep_alive: object = (config, self)
+            inputs: list[torch.Tensor], stream: int, _keep_alive: object = (config, kernels, self)
         ) -> list[torch.Tensor]:
             if shapes != [tensor.shape for tensor in inputs]:
                 shapes[:] = [tensor.shape for tensor in inputs]
@@ -78,7 +88,7 @@ class PyTorch:
     def __init__(self, module: torch.nn.Module) -> None:
         self.module = module
 
-    def context(self) -> Enqueue:
+    def context(self, own_cache: bool = False) -> Enqueue:
         return torch.no_grad()(lambda inputs, _stream: [self.module(*inputs)])
 
 
@@ -208,10 +218,13 @@ def ceiling(engine: Any, example: Request, streams_by_rows: dict[int, Sequence[i
 
 
 @functools.cache
-def start_libraries() -> None:
-    """They take over a GiB of the card at their first use, which belongs to no contender."""
+def start_libraries() -> treadle.Model:
+    """They take over a GiB of the card at their first use, which belongs to no contender.
+
+    The model stays loaded, as the driver would hand its streams' memory to the next context unseen.
+    """
     torch.zeros(1, device="cuda")
-    treadle.load(plan("mnist"), lanes=1).close()
+    return treadle.load(plan("mnist"), lanes=1)
 
 
 def card_memory() -> int:
@@ -231,7 +244,7 @@ def timed_load(load: Callable[[], treadle.Model]) -> treadle.Model:
     report(
         "load",
         f"{seconds:.1f} s",
-        f"{card_memory() - before} MiB of the card, {own} in weights, arenas and buffers",
+        f"{card_memory() - before} MiB of the card, {own} by its own count",
     )
     print(*(line for line in str(model).splitlines() if line.split()[0] in ("batching", "graphs")), sep="\n")
     return model

@@ -38,7 +38,7 @@ class BatchWorker(GraphWorker):
 
 
 def make_workers(engine: Any, example: Request, rows: int, count: int) -> list[BatchWorker]:
-    return [BatchWorker(engine.context(), batch_of(example, rows)) for _ in range(count)]
+    return [BatchWorker(engine.context(own_cache=rows == 1), batch_of(example, rows)) for _ in range(count)]
 
 
 def graphs_from_cpp(

@@ -6,8 +6,10 @@
 import concurrent.futures
 import functools
 import itertools
+import multiprocessing
 import sys
 import time
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -21,15 +23,25 @@ from timing import SECONDS, WARM_SECONDS, Result, calling, cpp_threads, for_cpp,
 import treadle
 
 Calls = Callable[[int], Callable[[int], object]]
+#: Each makes the calls, and also returns whatever holds its memory.
+Contenders = dict[str, Callable[[], tuple[Calls, object]]]
+CALLERS = 32
 RANDOM = np.random.default_rng(0)
 BUCKETS = (32, 64, 128, 192, 256)
 
 
-def with_memory(what: str, measure: Callable[[], tuple[Result, object]]) -> None:
-    """`measure` also returns whatever holds its memory."""
+def measure_one(contenders: Callable[[], Contenders], what: str, seconds: float) -> None:
     before = by_hand.card_memory()
-    result, _holder = measure()
-    report(what, result, f"{by_hand.card_memory() - before} MiB")
+    calls, _holder = contenders()[what]()
+    python_threads(calls, CALLERS, seconds / 2)  # The pools grow.
+    report(what, python_threads(calls, CALLERS, seconds), f"{by_hand.card_memory() - before} MiB")
+
+
+def compare_with_memory(contenders: Callable[[], Contenders], seconds: float) -> None:
+    """Each in a new process, as the driver keeps the memory of one contender's streams for the next."""
+    for what in contenders():
+        with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            process.submit(measure_one, contenders, what, seconds).result()
 
 
 def sentence(length: int) -> by_hand.Request:
@@ -68,7 +80,7 @@ def text() -> None:
     engine.save_kernels()
 
 
-def speech_contenders() -> dict[str, Callable[[], tuple[Calls, object]]]:
+def speech_contenders() -> Contenders:
     """TensorRT-RTX compiles for a second at each new length, whoever calls it. So there are 15, and all are warm."""
     path, audio = plan("speech"), RANDOM.standard_normal((1, 240000), np.float32)
     lengths = [(audio[:, :length],) for length in np.linspace(16000, 239000, 15, dtype=int)]
@@ -92,20 +104,15 @@ def speech_contenders() -> dict[str, Callable[[], tuple[Calls, object]]]:
         for worker, request in itertools.product(workers, lengths):
             worker(*request)
         shared = calling(by_hand.pooled(workers), requests, False)
-        return by_hand.per_thread(workers, requests, False) if count == 32 else shared, workers
+        return by_hand.per_thread(workers, requests, False) if count == CALLERS else shared, workers
 
-    peers = {"one lock": 1, "4 shared contexts": 4, "a context per thread": 32}
+    peers = {"one lock": 1, "4 shared contexts": 4, "a context per thread": CALLERS}
     treadles = {"Treadle": ours, "Treadle, after warm_up": warmed_up}
     return treadles | {what: functools.partial(by_threads, count) for what, count in peers.items()}
 
 
 def speech() -> None:
-    def measure(make: Callable[[], tuple[Calls, object]]) -> tuple[Result, object]:
-        calls, holder = make()
-        return python_threads(calls, 32, 2), holder
-
-    for what, make in speech_contenders().items():
-        with_memory(what, functools.partial(measure, make))
+    compare_with_memory(speech_contenders, 3 * SECONDS)
 
 
 def sequences() -> None:
@@ -141,37 +148,39 @@ def sequences() -> None:
     engine.save_kernels()
 
 
-def five_models() -> None:
-    paths, callers = [plan(name) for name in ("scrfd", "ultraface", "voice", "mnist", "resnet")], 32
-    requests: list[list[by_hand.Request]] = []
+def five_model_contenders() -> Contenders:
+    paths = [plan(name) for name in ("scrfd", "ultraface", "voice", "mnist", "resnet")]
 
-    def in_turn(calls_of: Callable[[int], list[Any]]) -> tuple[Result, object]:
-        calls = [calls_of(thread) for thread in range(callers)]
-
+    def in_turn(calls: list[list[Any]], requests: list[list[by_hand.Request]]) -> tuple[Calls, object]:
         def make_call(thread: int) -> Callable[[int], object]:
             return lambda count: calls[thread][(thread + count) % 5](*requests[(thread + count) % 5][thread])
 
-        return python_threads(make_call, callers), calls
+        return make_call, calls
 
-    def ours() -> tuple[Result, object]:
+    def ours() -> tuple[Calls, object]:
         models = list(map(treadle.load, paths))
-        requests.extend(requests_for(model, callers) for model in models)
-        return in_turn(lambda _: models)
+        return in_turn([models] * CALLERS, [requests_for(model, CALLERS) for model in models])
 
-    def graphs(engines: list[by_hand.TensorRT]) -> list[by_hand.GraphWorker]:
-        return [by_hand.GraphWorker(engine.context(), own[0]) for engine, own in zip(engines, requests, strict=True)]
-
-    def locks() -> tuple[Result, object]:
-        shared = list(map(by_hand.locked, graphs(list(map(by_hand.TensorRT, paths)))))
-        return in_turn(lambda _: shared)
-
-    def graph_per_thread() -> tuple[Result, object]:
+    def with_graphs(is_shared: bool) -> tuple[Calls, object]:
         engines = list(map(by_hand.TensorRT, paths))
-        return in_turn(lambda _: graphs(engines))
+        requests = [requests_for(types.SimpleNamespace(inputs=engine.specs()), CALLERS) for engine in engines]
 
-    with_memory("Treadle", ours)
-    with_memory("a graph and a lock per model", locks)
-    with_memory("a graph per thread and model", graph_per_thread)
+        def graphs() -> list[by_hand.GraphWorker]:
+            return [by_hand.GraphWorker(one.context(), own[0]) for one, own in zip(engines, requests, strict=True)]
+
+        if is_shared:
+            return in_turn([list(map(by_hand.locked, graphs()))] * CALLERS, requests)
+        return in_turn([graphs() for _ in range(CALLERS)], requests)
+
+    return {
+        "Treadle": ours,
+        "a graph and a lock per model": functools.partial(with_graphs, True),
+        "a graph per thread and model": functools.partial(with_graphs, False),
+    }
+
+
+def five_models() -> None:
+    compare_with_memory(five_model_contenders, SECONDS)
 
 
 def paced(call: Callable[[], object], seconds: float) -> Result:

@@ -26,7 +26,7 @@ struct Prepared {
   /// For people.
   std::string description;
   const Prepared* older = nullptr;
-  /// Set, during the load that made it, if its graphs stop answering rightly.
+  /// Set if its graphs stop answering rightly when a later shape is captured.
   std::atomic<bool> withdrawn{false};
 };
 

@@ -6,8 +6,8 @@
 namespace treadle::schedule {
 namespace {
 
-// From a batch's end until its callers are back with new requests.
-double turnaround_seconds(std::int64_t rows) { return 30e-6 + 20e-6 * static_cast<double>(rows); }
+// From a batch's end until its callers are back with new requests. Those who run alone mostly need no wake.
+double turnaround_seconds(std::int64_t rows) { return rows == 1 ? 20e-6 : 30e-6 + 20e-6 * static_cast<double>(rows); }
 
 // The rate with `going` lanes at work on average.
 double rate_between(const Costs::Size& size, double going) {

@@ -62,7 +62,7 @@ std::optional<Batch> Scheduler::next(Time now, Jobs& dropped) {
     const Costs* costs = first.costs;
     std::int64_t rows = rows_within(queue, target.rows);
     if (costs != nullptr && rows < target.rows) rows = std::max(first.rows, rounded(*costs, rows, target.lanes));
-    const std::optional<int> lane = pick_lane(first, rows, target.lanes, now);
+    const std::optional<int> lane = pick_lane(first, rows, target, now);
     if (!lane || should_hold(queue, target, now)) return std::nullopt;
     if (costs != nullptr) {
       const auto runs_there = [&](const Costs::Size& size) { return size.lanes() > *lane; };
@@ -80,7 +80,7 @@ std::optional<Batch> Scheduler::next(Time now, Jobs& dropped) {
 std::optional<int> Scheduler::claim(const Job& job, Time now) {
   if (std::ranges::any_of(queues_, [](const auto& entry) { return !entry.second.empty(); })) return std::nullopt;
   note_demand(rows_present_ + job.rows, now);
-  const std::optional<int> lane = pick_lane(job, job.rows, target_for(job).lanes, now);
+  const std::optional<int> lane = pick_lane(job, job.rows, target_for(job), now);
   if (lane) {
     rows_present_ += job.rows;
     start(*lane, job, job.rows, now);
@@ -183,15 +183,16 @@ bool Scheduler::should_hold(const Queue& queue, const Target& target, Time now) 
   return true;
 }
 
-std::optional<int> Scheduler::pick_lane(const Job& first, std::int64_t rows, int lanes_allowed, Time now) {
+std::optional<int> Scheduler::pick_lane(const Job& first, std::int64_t rows, const Target& target, Time now) {
   const auto lanes_that_run = [&](std::int64_t count) {
     return first.costs == nullptr ? usable_ : std::min(usable_, first.costs->holding(count).lanes());
   };
   const int able = lanes_that_run(first.rows);
-  if (busy_lanes_ < lanes_allowed) {
-    // Timed lanes differ in size: the smallest that fits leaves the larger ones free. Other lanes take memory only
-    // once used, so the first is best.
+  if (busy_lanes_ < target.lanes) {
+    // Timed lanes differ in size: the smallest that fits leaves the larger ones free. But only the first may have
+    // kernels that were compiled for the size. Other lanes take memory only once used, so the first is best.
     if (timed_) {
+      if (rows >= target.rows && lanes_.front().depth == 0) return 0;
       for (int lane = lanes_that_run(rows); lane-- > 0;) {
         if (lanes_[lane].depth == 0) return lane;
       }
@@ -203,7 +204,7 @@ std::optional<int> Scheduler::pick_lane(const Job& first, std::int64_t rows, int
       if (lanes_[lane].depth == 0) return lane;
     }
   }
-  if (!timed_ || busy_lanes_ > lanes_allowed) return std::nullopt;
+  if (!timed_ || busy_lanes_ > target.lanes) return std::nullopt;
   // A lane changes to a stream of another priority only when it is empty.
   const auto opens = [&](const Lane& lane) { return lane.runs[0].priority == first.priority ? opening(lane) : never; };
   const auto soonest = std::ranges::min_element(lanes_.begin(), lanes_.begin() + lanes_that_run(rows), {}, opens);

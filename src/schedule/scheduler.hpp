@@ -109,7 +109,7 @@ class Scheduler {
   void note_demand(std::int64_t rows, Time now);
   [[nodiscard]] Target target_for(const Job& job);
   [[nodiscard]] bool should_hold(const Queue& queue, const Target& target, Time now);
-  [[nodiscard]] std::optional<int> pick_lane(const Job& first, std::int64_t rows, int lanes_allowed, Time now);
+  [[nodiscard]] std::optional<int> pick_lane(const Job& first, std::int64_t rows, const Target& target, Time now);
   void take(Queue& queue, std::int64_t most_rows, Time now, Batch& batch, Jobs& dropped);
   void drop_first(Queue& queue, Jobs& dropped);
   void start(int lane, const Job& first, std::int64_t rows, Time now);

@@ -140,6 +140,28 @@ TEST_F(OnRtx, AGraphThatALaterShapeDisturbsIsWithdrawn) {
   for (int length = 1; length <= 32; ++length) EXPECT_TRUE(serves(model, plan.toy, {ramp({1, length})}));
 }
 
+TEST_F(OnRtx, LaterWarmUpsUseTheSameContexts) {
+  const Plan plan("series max=1");
+  const Model model = plan.load();
+  for (int length = 10; length < 20; ++length) model.warm_up({{1, length}});
+  EXPECT_EQ(plan.probe.live_contexts, 2);
+  for (int length = 10; length < 20; ++length) EXPECT_TRUE(serves(model, plan.toy, {ramp({1, length})}));
+  EXPECT_EQ(model.stats().graph_hits, 10);
+}
+
+TEST_F(OnRtx, AWarmUpThatDisturbsGraphsInUseGivesNoWrongAnswer) {
+  const Plan plan("series max=1 forgets=1");
+  const Model model = plan.load();
+  std::atomic<bool> is_warm{false};
+  in_parallel(4, [&](int thread) {
+    for (int call = 0; thread != 0 && (!is_warm || call < 20); ++call)
+      ASSERT_TRUE(serves(model, plan.toy, {ramp({1, 4}, call)}));
+    if (thread != 0) return;
+    model.warm_up({{1, 9}});
+    is_warm = true;
+  });
+}
+
 TEST(Graphs, UrgentWorkRunsOnAnUrgentStreamAndOtherWorkDoesNot) {
   for (const bool graphs : {true, false}) {
     const Plan plan("affine max=1");

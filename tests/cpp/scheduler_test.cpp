@@ -66,6 +66,15 @@ TEST_F(Scheduling, ALoneJobNeverWaitsForCompany) {
   EXPECT_TRUE(scheduler.is_idle());
 }
 
+TEST_F(Scheduling, FewJobsTakeTheFirstLaneAndThenTheSmallest) {
+  scheduler = {3, true};
+  const Costs costs{{{1, {1e-3, 1e-3, 1e-3}}, {8, {4e-3, 4e-3}}}};
+  for (const int lane : {0, 2, 1}) {
+    add({.costs = &costs});
+    EXPECT_EQ(next().value().lane, lane);
+  }
+}
+
 TEST_F(Scheduling, WhatArrivesDuringARunIsTheNextBatch) {
   add({});
   const auto first = next();

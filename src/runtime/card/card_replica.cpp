@@ -107,7 +107,7 @@ class CardReplica final : public Replica, Dispatcher::Client, RequestQueue {
   }
 
   void settle() override {
-    capture_.reset();
+    if (capture_ && !capture_->is_worth_keeping()) capture_.reset();
     plain_.trim();
     card_.trim();
     const device::Handle current = card_.device().make_current();
@@ -212,7 +212,6 @@ class CardReplica final : public Replica, Dispatcher::Client, RequestQueue {
   Backlog backlog_{card_, facts_.signature, budget_, [this](std::unique_ptr<Request> request) {
                      request->transfers.empty() ? enqueue(std::move(request)) : arriving_.add(std::move(request));
                    }};
-  /// From the first `prepare` until `settle`.
   std::optional<GraphCapture> capture_;
 
   mutable std::mutex failure_mutex_;

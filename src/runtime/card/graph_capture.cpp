@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/layout.hpp"
 #include "runtime/lifetime.hpp"
 #include "treadle/errors.hpp"
 
@@ -114,28 +115,44 @@ std::unique_ptr<Graphs> GraphCapture::capture(const Preparation& preparation, Ca
   const ServingScope serving;  // Freeing a model on this thread would spoil a capture.
   const device::Handle current = model_.card.device().make_current();
   contexts_.resize(lanes.size());
-  Rehearsal rehearsal(model_, preparation);
-  const auto recheck_earlier = [&] {
-    for (auto& [graphs, own] : earlier_) graphs->withdrawn = graphs->withdrawn || !own.answers_rightly(*graphs, lanes);
-  };
+  const Rehearsal rehearsal(model_, preparation.samples, preparation.batching);
   while (true) {
     Attempt attempt(*this, preparation, rehearsal, lanes);
     bool right = false;
     try {
       right = rehearsal.answers_rightly(attempt.calibrate(preparation.sizes, preparation.most_lanes), lanes);
-    } catch (const Error&) {
+    } catch (...) {
       model_.card.throw_if_lost();
-      recheck_earlier();
+      recheck_earlier(lanes);
       throw;
     }
-    recheck_earlier();
+    recheck_earlier(lanes);
     if (right) {
       std::unique_ptr<Graphs> graphs = attempt.take();
-      if (share_contexts_) earlier_.emplace_back(graphs.get(), std::move(rehearsal));
+      if (share_contexts_) earlier_.push_back({graphs.get(), preparation.samples, preparation.batching});
       return graphs;
     }
     if (!std::exchange(share_contexts_, false)) throw ModelError("a replay did not give the answers of a plain run");
   }
+}
+
+bool GraphCapture::is_worth_keeping() const {
+  constexpr std::size_t most_sizes = 40;
+  constexpr std::size_t most_bytes = std::size_t{64} << 20;
+  std::size_t sizes = 0;
+  std::size_t bytes = 0;
+  for (const auto& [graphs, samples, batching] : earlier_) {
+    sizes += graphs->recordings.size();
+    bytes += samples.size() * (block_size(samples.request(0)) + block_size(samples.answer(0)));
+  }
+  return share_contexts_ && sizes < most_sizes && bytes < most_bytes;
+}
+
+void GraphCapture::recheck_earlier(CardLanes& lanes) {
+  std::erase_if(earlier_, [](const Captured& each) { return each.graphs->withdrawn.load(); });
+  for (const Captured& each : earlier_) each.graphs->withdrawn = true;
+  for (const auto& [graphs, samples, batching] : earlier_)
+    graphs->withdrawn = !Rehearsal(model_, samples, batching).answers_rightly(*graphs, lanes);
 }
 
 }  // namespace treadle::runtime

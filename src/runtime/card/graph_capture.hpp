@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <utility>
 #include <vector>
 
 #include "runtime/card/allowance.hpp"
@@ -9,7 +8,8 @@
 
 namespace treadle::runtime {
 
-/// Captures graphs for the shapes of one load, or of one warm-up. One thread, which has been lent the lanes.
+/// Captures graphs for one shape after another, on the same contexts where a back end allows that.
+/// One thread at a time, which has been lent the lanes.
 class GraphCapture {
  public:
   /// With `all_lanes`, the smallest size gets every lane whether that pays or not, and whatever the allowance.
@@ -22,9 +22,20 @@ class GraphCapture {
   /// Captures one shape on as many lanes as pay and are allowed, making lanes as needed, and checks the graphs.
   /// Throws ModelError, with the reason, where the model cannot be captured or its graphs answer wrongly.
   [[nodiscard]] std::unique_ptr<Graphs> capture(const Preparation& preparation, CardLanes& lanes);
+  /// Whether later shapes should go on sharing its contexts, which costs host memory, and a check of every graph so
+  /// far.
+  [[nodiscard]] bool is_worth_keeping() const;
 
  private:
   class Attempt;
+  struct Captured {
+    Graphs* graphs;
+    Samples samples;
+    const Batching* batching;
+  };
+
+  /// Withdraws the graphs that no longer answer rightly, or that could not be checked.
+  void recheck_earlier(CardLanes& lanes);
 
   CardModel model_;
   const Allowance& allowance_;
@@ -33,7 +44,7 @@ class GraphCapture {
   /// By lane, where contexts are shared. The graphs own them.
   std::vector<std::weak_ptr<backend::Context>> contexts_;
   /// The shapes captured with those contexts so far, which each later capture might disturb.
-  std::vector<std::pair<Graphs*, Rehearsal>> earlier_;
+  std::vector<Captured> earlier_;
 };
 
 }  // namespace treadle::runtime

@@ -20,7 +20,7 @@ bool GraphLanes::add(std::unique_ptr<Request>& request) {
   const bool leaves_launch = request->is_streamed && !idle_;
   {
     const std::scoped_lock lock(mutex_);
-    if (lent_) return false;
+    if (lent_ || request->prepared->withdrawn) return false;
     scheduler_.add(std::move(request), now);
     idle_ = false;
     if (leaves_launch) due_ = Time::min();

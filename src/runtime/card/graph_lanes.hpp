@@ -28,7 +28,8 @@ class GraphLanes {
  public:
   GraphLanes(Card& card, int most_lanes);
 
-  /// Queues a request that has graphs. False, and the request is left alone, while the lanes are lent.
+  /// Queues a request that has graphs. False, and the request is left alone, while the lanes are lent or if its
+  /// graphs have been withdrawn since it was routed.
   bool add(std::unique_ptr<Request>& request);
   /// For the dispatcher.
   Dispatcher::Activity poll(Time now);

@@ -7,8 +7,8 @@
 
 namespace treadle::runtime {
 
-Rehearsal::Rehearsal(const CardModel& model, const Preparation& preparation)
-    : card_(model.card), samples_(preparation.samples), batching_(preparation.batching) {
+Rehearsal::Rehearsal(const CardModel& model, const Samples& samples, const Batching* batching)
+    : card_(model.card), samples_(samples), batching_(batching) {
   for (std::size_t sample = 0; sample < samples_.size(); ++sample) {
     const Order order{.inputs = views_of(samples_.request(sample))};
     Request& staged = *staged_.emplace_back(std::make_unique<Request>());

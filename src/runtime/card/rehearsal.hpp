@@ -13,7 +13,8 @@ using CardLanes = std::vector<std::unique_ptr<CardLane>>;
 /// Runs one shape's graphs on samples, to time and to check them. One thread, which has been lent the lanes.
 class Rehearsal {
  public:
-  Rehearsal(const CardModel& model, const Preparation& preparation);
+  /// The samples must outlive it.
+  Rehearsal(const CardModel& model, const Samples& samples, const Batching* batching);
 
   /// A full batch of requests. Each `shift` fills it in another order.
   [[nodiscard]] schedule::Jobs make_batch(std::int64_t rows, std::size_t shift, bool results_on_card) const;
@@ -30,7 +31,7 @@ class Rehearsal {
   void poll_until_ended(const CardLane& lane, std::uint32_t batch) const;
 
   Card& card_;
-  Samples samples_;
+  const Samples& samples_;
   const Batching* batching_;
   std::vector<std::unique_ptr<Request>> staged_;
 };
