@@ -32,7 +32,7 @@ struct LoadOptions {
   std::function<std::vector<Tensor>(const std::vector<TensorSpec>& inputs)> make_example;
   /// Inputs whose length may be padded, and the value to pad each with. Checked by a trial.
   std::map<std::string, double> pad;
-  /// The most card memory, in bytes, that the model's weights, arenas and buffers may take. 0 is no limit.
+  /// The most card memory, in bytes, that the model's weights, contexts, arenas and buffers may take. 0 is no limit.
   std::size_t memory_limit = 0;
   /// How many requests may be waiting or running at once. 0 chooses.
   std::size_t max_queue = 0;

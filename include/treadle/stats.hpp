@@ -30,7 +30,7 @@ struct Stats {
   double busy_share = 0;
   /// The mean number of lanes at work, while any was.
   double overlap = 0;
-  /// The model's weights, arenas and I/O buffers.
+  /// The model's weights, contexts, arenas and I/O buffers.
   std::size_t card_bytes = 0;
   /// Pinned and card memory for requests on their way, shared by all models on the same cards.
   std::size_t staging_bytes = 0;
