@@ -11,12 +11,14 @@
 namespace treadle::device {
 
 Handle Budget::charge(std::size_t bytes) {
+  const std::size_t reserved = reserving_thread_ == std::this_thread::get_id() ? reserved_ : 0;
   std::size_t before = used_;
   do {
-    if (limit_ != 0 && before + bytes > limit_) {
-      throw OutOfMemory(fmt::format("the model needs {} more bytes on the card, and holds {} of its limit of {}", bytes,
-                                    before, limit_),
-                        bytes);
+    if (limit_ != 0 && before + bytes + reserved > limit_) {
+      throw OutOfMemory(
+          fmt::format("the model needs {} more bytes on the card, and holds {} of its limit of {}{}", bytes, before,
+                      limit_, reserved == 0 ? "" : fmt::format(", of which {} are kept for other shapes", reserved)),
+          bytes);
     }
   } while (!used_.compare_exchange_weak(before, before + bytes));
   return {this, [bytes](Budget* budget) { budget->used_ -= bytes; }};
@@ -27,6 +29,12 @@ Handle Budget::allocate(std::size_t bytes) {
   const auto both =
       std::make_shared<std::pair<Handle, Handle>>(std::move(charged), device_.allocate(Memory::card, bytes));
   return {both, both->second.get()};
+}
+
+Handle Budget::reserve_for_others(std::size_t bytes) {
+  reserved_ = bytes;
+  reserving_thread_ = std::this_thread::get_id();
+  return {this, [](Budget* budget) { budget->reserving_thread_ = std::thread::id(); }};
 }
 
 const Handle& GrowingBuffer::at_least(std::size_t bytes) {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <thread>
 
 #include "device/device.hpp"
 
@@ -17,9 +18,11 @@ class Budget {
   /// Counts memory that a back end takes for itself, until the handle goes. Throws OutOfMemory past the limit.
   [[nodiscard]] Handle charge(std::size_t bytes);
   [[nodiscard]] Handle allocate(std::size_t bytes);
+  /// Leaves the last `bytes` of the limit to other threads than this one, until the handle goes. One at a time.
+  [[nodiscard]] Handle reserve_for_others(std::size_t bytes);
 
   [[nodiscard]] std::size_t used() const noexcept { return used_; }
-  [[nodiscard]] bool is_limited() const noexcept { return limit_ != 0; }
+  [[nodiscard]] std::size_t limit() const noexcept { return limit_; }
   [[nodiscard]] std::size_t left() const noexcept { return limit_ == 0 ? SIZE_MAX : limit_ - used_; }
   [[nodiscard]] Device& device() const noexcept { return device_; }
 
@@ -27,6 +30,9 @@ class Budget {
   Device& device_;
   std::size_t limit_;
   std::atomic<std::size_t> used_{0};
+  std::atomic<std::thread::id> reserving_thread_{std::thread::id()};
+  /// That thread's alone.
+  std::size_t reserved_ = 0;
 };
 
 /// Card memory that grows to the most asked of it. A graph keeps the handle that it was captured with, so growing

@@ -23,25 +23,26 @@ Handle Footprint::make(Budget& budget, const std::function<Handle()>& create) {
   return {both, both->second.get()};
 }
 
-std::size_t Footprint::bytes() const {
-  const std::scoped_lock lock(mutex_);
-  if (readings_.size() < 2) return 0;
-  std::vector<std::size_t> sorted(readings_.begin(), readings_.end());
-  std::ranges::sort(sorted);
-  return sorted[(sorted.size() - 1) / 2];
-}
-
 Handle Footprint::make_and_read(Budget& budget, const std::function<Handle()>& create) {
   const std::size_t held = budget.used();
   const std::size_t before = budget.device().memory().free;
-  Handle made = create();
+  const auto counted = std::make_shared<std::pair<Handle, Handle>>(alive_, create());
   const std::size_t fall = before - std::min(before, budget.device().memory().free);
-  const std::size_t reading = fall < least_reading ? 0 : fall;
-  if (budget.used() != held || (reading == 0 && afterwards_ == Afterwards::recycled)) return made;
+
   const std::scoped_lock lock(mutex_);
+  const bool is_in_new_memory = afterwards_ == Afterwards::freed || alive_.use_count() > most_alive_;
+  most_alive_ = std::max(most_alive_, alive_.use_count());
+  if (is_in_new_memory && budget.used() == held) record(fall < least_reading ? 0 : fall);
+  return {counted, counted->second.get()};
+}
+
+void Footprint::record(std::size_t reading) {
   readings_.push_back(reading);
   if (readings_.size() > most_readings) readings_.pop_front();
-  return made;
+  if (readings_.size() == 1) return;
+  std::vector<std::size_t> sorted(readings_.begin(), readings_.end());
+  std::ranges::sort(sorted);
+  median_ = sorted[(sorted.size() - 1) / 2];
 }
 
 bool Footprint::lacks_second_reading() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <deque>
 #include <functional>
@@ -22,14 +23,19 @@ class Footprint {
   /// Makes one, which is charged to `budget` until it goes. `create` may be called twice. Throws OutOfMemory.
   [[nodiscard]] Handle make(Budget& budget, const std::function<Handle()>& create);
   /// 0 while it is unknown.
-  [[nodiscard]] std::size_t bytes() const;
+  [[nodiscard]] std::size_t bytes() const noexcept { return median_; }
 
  private:
   Handle make_and_read(Budget& budget, const std::function<Handle()>& create);
+  void record(std::size_t reading);
   [[nodiscard]] bool lacks_second_reading() const;
 
   Afterwards afterwards_;
+  std::atomic<std::size_t> median_{0};
+  /// Each object holds a copy, and so they are counted.
+  Handle alive_ = std::make_shared<char>();
   mutable std::mutex mutex_;
+  long most_alive_ = 0;
   std::deque<std::size_t> readings_;
 };
 

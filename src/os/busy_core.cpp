@@ -7,7 +7,11 @@
 namespace treadle::os {
 namespace {
 
-std::atomic<int>& count() { return per_process<std::atomic<int>>(); }
+struct BusyCores {
+  std::atomic<int> count{0};
+};
+
+std::atomic<int>& count() { return per_process<BusyCores>().count; }
 
 }  // namespace
 

@@ -27,14 +27,16 @@ thread_local Time own_turn;
 void Turnstile::wait_for_turn() noexcept {
   const Time arrival = Clock::now();
   if (take_turn(arrival)) return;
-  if (usual_turn_.load(std::memory_order_relaxed) > wake_time) {
+  const auto turns_are_long = [&] { return usual_turn_.load(std::memory_order_relaxed) > wake_time; };
+  if (turns_are_long()) {
     ++at_lock_;
     return;
   }
   become_spinner();
   const BusyCore busy;
   for (Time now = Clock::now(); !take_turn(now); now = Clock::now()) {
-    if (now - std::max(arrival, last_began_.load()) > patience) {
+    // Newcomers pass the line once turns are long, and would keep it waiting for ever.
+    if (turns_are_long() || now - std::max(arrival, last_began_.load()) > patience) {
       ++at_lock_;
       break;
     }

@@ -16,8 +16,8 @@ thread_local const LanePool* running_here = nullptr;
 
 bool LanePool::is_running_here() const noexcept { return running_here == this; }
 
-LanePool::LanePool(int lanes, MakeLane make_lane, std::function<bool()> may_grow)
-    : make_lane_(std::move(make_lane)), may_grow_(std::move(may_grow)), scheduler_(lanes, false), slots_(lanes) {}
+LanePool::LanePool(int lanes, MakeLane make_lane, HasRoom has_room)
+    : make_lane_(std::move(make_lane)), has_room_(std::move(has_room)), scheduler_(lanes, false), slots_(lanes) {}
 
 void LanePool::add(std::unique_ptr<Request> request) {
   const Time now = Clock::now();
@@ -56,7 +56,9 @@ bool LanePool::trim() {
   std::vector<std::unique_ptr<BlockingLane>> idle;  // Freed after the lock is let go.
   const std::scoped_lock lock(mutex_);
   for (Slot& slot : slots_) {
-    if (!slot.busy && slot.lane) idle.push_back(std::move(slot.lane));
+    if (slot.busy || !slot.lane) continue;
+    idle.push_back(std::move(slot.lane));
+    slot.has_run = false;
   }
   return !idle.empty();
 }
@@ -78,7 +80,7 @@ void LanePool::dispatch(std::unique_lock<os::BriefMutex> lock, Time now) {
   std::vector<Slot*> called;
   schedule::Jobs threadless;
   std::exception_ptr shortage;
-  if (may_grow_) scheduler_.keep_to(usable_lanes());
+  if (has_room_) scheduler_.keep_to(usable_lanes());
   while (std::optional<schedule::Batch> batch = starved_ == 0 ? scheduler_.next(now, dropped) : std::nullopt) {
     Slot& slot = slots_[batch->lane];
     try {
@@ -100,8 +102,10 @@ void LanePool::dispatch(std::unique_lock<os::BriefMutex> lock, Time now) {
 }
 
 int LanePool::usable_lanes() const {
-  const auto made = std::ranges::count_if(slots_, [](const Slot& slot) { return slot.busy || slot.lane; });
-  return made == size() || may_grow_() ? size() : std::max(1, static_cast<int>(made));
+  const auto made = static_cast<int>(std::ranges::count(slots_, true, &Slot::has_run));
+  int usable = size();
+  while (usable > std::max(made, 1) && !has_room_(usable - made)) --usable;
+  return usable;
 }
 
 void LanePool::serve(Slot& slot) {
@@ -134,6 +138,7 @@ void LanePool::execute(schedule::Batch batch, bool for_this_thread) {
 
   std::unique_lock lock(mutex_);
   slot.busy = false;
+  slot.has_run = slot.lane != nullptr;
   scheduler_.finish(batch.lane, ended);
   dispatch(std::move(lock), ended);
   for (std::size_t i = 0; i < errors.size(); ++i) finish(std::move(batch.jobs[i]), errors[i]);
@@ -155,12 +160,13 @@ std::exception_ptr LanePool::attempt(Slot& slot, Requests requests, bool for_thi
   }
 }
 
-// Other lanes keep the memory of their largest batch, which may be all that this one lacks. False if they have none.
+// Lanes keep the memory of their earlier batches, which may be all that this one lacks. False if they have none.
 bool LanePool::run_with_all_memory(Slot& slot, Requests requests) {
   slot.lane.reset();
   const auto busy_lanes = [&] { return std::ranges::count(slots_, true, &Slot::busy); };
   std::unique_lock lock(mutex_);
   const bool had_company = busy_lanes() > 1;
+  const bool had_run = std::exchange(slot.has_run, false);
   ++starved_;
   lock.unlock();
   const std::scoped_lock turn(starved_turn_);
@@ -175,7 +181,7 @@ bool LanePool::run_with_all_memory(Slot& slot, Requests requests) {
   for (; others_are_running(); std::this_thread::sleep_for(std::chrono::microseconds(200))) {
     if (is_exiting() || std::ranges::all_of(requests, &schedule::Job::is_abandoned)) return false;
   }
-  if (!trim() && !had_company) return false;
+  if (!trim() && !had_company && !had_run) return false;
   run_on(slot, requests);
   return true;
 }

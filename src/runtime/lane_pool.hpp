@@ -28,9 +28,10 @@ class BlockingLane {
 class LanePool {
  public:
   using MakeLane = std::function<std::unique_ptr<BlockingLane>()>;
+  /// Whether there is room for so many more lanes.
+  using HasRoom = std::function<bool(int)>;
 
-  /// While `may_grow` says no, it keeps to the lanes that it has made, or to one.
-  LanePool(int lanes, MakeLane make_lane, std::function<bool()> may_grow = {});
+  LanePool(int lanes, MakeLane make_lane, HasRoom has_room = {});
   ~LanePool() { release(); }
 
   void add(std::unique_ptr<Request> request);
@@ -52,12 +53,15 @@ class LanePool {
     /// Belongs to whoever the scheduler gave the lane to.
     std::unique_ptr<BlockingLane> lane;
     bool busy = false;
+    /// Its lane has ended a run, and so has taken its memory.
+    bool has_run = false;
     std::optional<schedule::Batch> batch;
     os::Flag called;
     std::thread thread;
   };
 
   void dispatch(std::unique_lock<os::BriefMutex> lock, Time now);
+  /// Those that have run, or one, and as many more as there is room for.
   [[nodiscard]] int usable_lanes() const;
   void serve(Slot& slot);
   void execute(schedule::Batch batch, bool for_this_thread);
@@ -66,7 +70,7 @@ class LanePool {
   void run_on(Slot& slot, Requests requests);
 
   MakeLane make_lane_;
-  std::function<bool()> may_grow_;
+  HasRoom has_room_;
   os::BriefMutex mutex_;
   schedule::Scheduler scheduler_;
   std::vector<Slot> slots_;

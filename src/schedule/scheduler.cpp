@@ -49,7 +49,7 @@ void Scheduler::add(std::unique_ptr<Job> job, Time now) {
 std::optional<Batch> Scheduler::next(Time now, Jobs& dropped) {
   wake_time_ = never;
   while (true) {
-    Queue* const chosen = next_queue();
+    Queue* const chosen = next_queue(now);
     if (chosen == nullptr) return std::nullopt;
     Queue& queue = *chosen;
     const Job& first = *queue.front();
@@ -110,7 +110,7 @@ void Scheduler::remove(bool only_abandoned, Jobs& removed) {
 }
 
 // The oldest, but a series goes on first where its lane is free, and is left to its lane where that is busy.
-Scheduler::Queue* Scheduler::next_queue() {
+Scheduler::Queue* Scheduler::next_queue(Time now) {
   // The last queue is kept, to spare a model of one shape from making it anew for each request.
   if (queues_.size() > 1) std::erase_if(queues_, [](const auto& entry) { return entry.second.empty(); });
   const auto rank_of = [](const auto& entry) { return entry.second.empty() ? never : rank(*entry.second.front()); };
@@ -119,10 +119,17 @@ Scheduler::Queue* Scheduler::next_queue() {
   const Job& due = *oldest->second.front();
   if (!due.runs_in_series) return &oldest->second;
 
+  // Nothing passes a job of another priority, or one whose deadline is near.
+  Time last_rank = never;
+  for (const auto& [key, queue] : queues_) {
+    const Job& job = *queue.front();
+    if (job.priority != due.priority || job.deadline < now + 10 * longest_series)
+      last_rank = std::min(last_rank, rank(job));
+  }
   enum class Turn { goes_on, begins, waits_for_its_lane, is_outranked };
   const auto turn_of = [&](const Job& job) {
-    if (job.priority < due.priority) return Turn::is_outranked;
-    const auto lane = std::ranges::find_if(lanes_, [&](const Lane& each) { return each.has_in_series(job); });
+    if (rank(job) >= last_rank) return Turn::is_outranked;
+    const auto lane = std::ranges::find_if(lanes_, [&](const Lane& each) { return each.has_in_series(job, now); });
     return lane == lanes_.end() ? Turn::begins : lane->depth == 0 ? Turn::goes_on : Turn::waits_for_its_lane;
   };
   const auto place_of = [&](const auto& entry) { return std::pair{turn_of(*entry.second.front()), rank_of(entry)}; };
@@ -242,7 +249,7 @@ void Scheduler::start(int lane, const Job& first, std::int64_t rows, Time now) {
     ++busy_lanes_;
     state.left = 1;
   }
-  if (first.runs_in_series && !state.has_in_series(first)) {
+  if (first.runs_in_series && !state.has_in_series(first, now)) {
     state.series = first.key;
     state.series_began = now;
   }

@@ -58,6 +58,8 @@ class Scheduler {
  public:
   /// A job ranks as if it had arrived this much earlier for each step of priority, so that none starves.
   static constexpr Duration head_start = std::chrono::milliseconds(250);
+  /// Many times what a change of key costs. It bounds how long older jobs wait for a series.
+  static constexpr Duration longest_series = std::chrono::milliseconds(100);
 
   /// `timed` lanes take a second batch behind one that is about to end; their owner must call `next` by `wake_time`.
   Scheduler(int lanes, bool timed) : lanes_(lanes), usable_(lanes), timed_(timed) {}
@@ -96,14 +98,16 @@ class Scheduler {
     std::optional<std::string> series;
     Time series_began;
 
-    [[nodiscard]] bool has_in_series(const Job& job) const { return series == job.key && job.arrival <= series_began; }
+    [[nodiscard]] bool has_in_series(const Job& job, Time now) const {
+      return series == job.key && job.arrival <= series_began && now - series_began < longest_series;
+    }
   };
   struct Target {
     std::int64_t rows;
     int lanes;
   };
 
-  [[nodiscard]] Queue* next_queue();
+  [[nodiscard]] Queue* next_queue(Time now);
   void reckon(Time now);
   [[nodiscard]] Time opening(const Lane& lane) const;
   void note_demand(std::int64_t rows, Time now);

@@ -32,7 +32,16 @@ TEST_F(Footprints, AnotherProgramsAllocationIsNotCharged) {
 }
 
 TEST_F(Footprints, OneInRecycledMemoryIsChargedAsTheOthersWere) {
-  EXPECT_EQ(charges(Footprint::Afterwards::recycled, {70, 70, 0, 2, 0, 2}), (Shape{70, 70, 70, 70, 70}));
+  EXPECT_EQ(charges(Footprint::Afterwards::recycled, {70, 70, 0, 900, 900, 900}), (Shape{70, 70, 70, 70, 70}));
+}
+
+TEST_F(Footprints, SpoiltFirstReadingsAreOutvoted) {
+  Footprint footprint(Footprint::Afterwards::recycled);
+  std::vector<device::Handle> held;
+  held.push_back(footprint.make(budget, [&] { return card.allocate(device::Memory::card, 100 * mebibyte); }));
+  EXPECT_EQ(footprint.bytes(), 100 * mebibyte);
+  while (held.size() < 4) held.push_back(footprint.make(budget, [] { return device::Handle(); }));
+  EXPECT_EQ(footprint.bytes(), 0);
 }
 
 struct Tenant {

@@ -140,6 +140,15 @@ TEST_F(OnRtx, AGraphThatALaterShapeDisturbsIsWithdrawn) {
   for (int length = 1; length <= 32; ++length) EXPECT_TRUE(serves(model, plan.toy, {ramp({1, length})}));
 }
 
+TEST_F(OnRtx, WithdrawnGraphsAreFreedAndReported) {
+  const Plan plan("series max=1 forgets=1");
+  const Model model = plan.load();
+  const int contexts = plan.probe.live_contexts;
+  model.warm_up({{1, 9}});
+  EXPECT_TRUE(mentions(model.describe(), {"withdrawn"}));
+  EXPECT_EQ(plan.probe.live_contexts, contexts);
+}
+
 TEST_F(OnRtx, LaterWarmUpsUseTheSameContexts) {
   const Plan plan("series max=1");
   const Model model = plan.load();

@@ -83,13 +83,20 @@ TEST(Shapes, BehaveAsVectorsDoAtAnyRank) {
   for (int step = 0; step < 5000; ++step) {
     const std::pair before{shape, vector};
     const auto axis = static_cast<std::ptrdiff_t>(random() % (vector.size() + 1));
-    if (axis < std::ssize(vector) && random() % 12 < vector.size()) {
-      shape.erase(shape.begin() + axis);
-      vector.erase(vector.begin() + axis);
-    } else {
-      shape.insert(shape.begin() + axis, step);
-      vector.insert(vector.begin() + axis, step);
-    }
+    const auto count = static_cast<std::ptrdiff_t>(random() % (vector.size() - axis + 1));
+    const auto change = [&, kind = random() % 8](auto& values) {
+      const auto place = values.cbegin() + axis;
+      if (kind == 0) values.insert(place, step);
+      if (kind == 1) values.insert(place, {step, -step});
+      if (kind == 2) values.erase(place, place + count);
+      if (kind == 3 && count > 0) values.erase(place);
+      if (kind == 4) values.resize(step % 9, step);
+      if (kind == 5 && count > 0) values.pop_back();
+      if (kind == 6) values.assign(before.second.rbegin(), before.second.rend());
+      if (kind == 7) values.at(axis) = values.emplace_back(step) + 1;
+    };
+    change(shape);
+    change(vector);
     ASSERT_TRUE(std::ranges::equal(shape, vector));
     ASSERT_TRUE(std::ranges::equal(before.first, before.second));
     ASSERT_EQ(shape <=> before.first, vector <=> before.second);

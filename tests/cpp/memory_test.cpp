@@ -125,6 +125,23 @@ TEST(CardMemory, ALimitHoldsForContextsAndLanesDoNotTakeEachOthers) {
   EXPECT_LE(plan.probe.contexts_made, made + 1);
 }
 
+TEST(CardMemory, GraphsLeaveRoomUnderALimitForOtherShapes) {
+  const Plan plan("series longest=100" + costly_contexts);
+  for (const int lanes : {0, 4}) {
+    for (const std::size_t limit : {20 * mebibyte, 40 * mebibyte, 70 * mebibyte}) {
+      const Model model = treadle::load(plan.path, on(fresh_card(), {.memory_limit = limit, .lanes = lanes}));
+      for (int length = 10; length < 15; ++length) model.warm_up({{1, length}});
+      EXPECT_TRUE(serves(model, plan.toy, {ramp({1, 77})})) << model;
+    }
+  }
+}
+
+TEST(CardMemory, ALaneGivesUpOneProfilesContextForAnothers) {
+  const Plan plan("series profiles=2 longest=8 max=4" + costly_contexts);
+  const Model model = plan.load(on(fresh_card(), {.memory_limit = 20 * mebibyte, .graphs = false, .lanes = 1}));
+  for (const int length : {2, 16, 2}) EXPECT_TRUE(serves(model, plan.toy, {ramp({1, length})}));
+}
+
 TEST(CardMemory, ALimitBelowOneContextGivesItsSize) {
   const Plan plan("affine max=1" + costly_contexts);
   EXPECT_TRUE(fails<OutOfMemory>(

@@ -36,18 +36,22 @@ TEST_P(OnCard, AnInputIsReadOnlyOnceItsStreamHasProducedItAndHoldsUpNobody) {
 
 TEST_P(OnCard, OneCallersNaNReachesNoOther) {
   const Served served(GetParam(), "masked min=4 max=4", {.lanes = 1});
-  std::vector<Tensor> requests;
-  std::vector<Future> futures;
-  Shut runs(served.probe.runs_gate);
-  for (int i = 0; i < 13; ++i) {
-    requests.push_back(ramp({1, 4}, i));
-    if (i % 4 == 2) requests.back().values<float>().back() = NAN;
-    futures.push_back(served.model.submit(there(requests.back())));
-  }
-  card.drain(stream.get());
-  runs.open();
-  for (std::size_t i = 0; i < futures.size(); ++i) EXPECT_TRUE(answers(futures[i].get(), served.toy, {requests[i]}));
-  EXPECT_GT(served.model.stats().rows, served.model.stats().batches) << "no batch was shared";
+  const auto has_shared_a_batch = [&] {
+    std::vector<Tensor> requests;
+    std::vector<Future> futures;
+    Shut runs(served.probe.runs_gate);
+    for (int i = 0; i < 13; ++i) {
+      requests.push_back(ramp({1, 4}, i));
+      if (i % 4 == 2) requests.back().values<float>().back() = NAN;
+      futures.push_back(served.model.submit(there(requests.back())));
+    }
+    card.drain(stream.get());
+    runs.open();
+    for (std::size_t i = 0; i < futures.size(); ++i) EXPECT_TRUE(answers(futures[i].get(), served.toy, {requests[i]}));
+    return served.model.stats().rows > served.model.stats().batches;
+  };
+  // The dispatcher may queue them only after the gate has opened, and one by one.
+  EXPECT_TRUE(eventually(has_shared_a_batch));
 }
 
 TEST_P(OnCard, AnInputMayBeOverwrittenByTheNextWorkOnItsStream) {

@@ -104,6 +104,28 @@ TEST_F(Scheduling, ASeriesIsOfTheJobsThatWereThereAndGivesWayToUrgentOnes) {
   EXPECT_EQ(run_all(), "a1 b1 a1");
 }
 
+TEST_F(Scheduling, ASeriesEndsInTimeAndPassesNeitherANearDeadlineNorAnotherPriority) {
+  const auto order_after = [&](const Wish& second, Duration first_run) {
+    add({.key = "a", .in_series = true});
+    now += 1s;
+    add({.key = "b", .in_series = true});
+    add(second);
+    add({.key = "a", .in_series = true});
+    const int lane = next().value().lane;
+    scheduler.finish(lane, now += first_run);
+    return run_all();
+  };
+  EXPECT_EQ(order_after({.key = "c", .deadline = now + 1h, .in_series = true}, 1ms), "a1 b1 c1");
+  EXPECT_EQ(order_after({.key = "c", .in_series = true}, Scheduler::longest_series), "b1 c1 a1");
+  EXPECT_EQ(order_after({.key = "c", .deadline = now + 1050ms, .in_series = true}, 1ms), "b1 c1 a1");
+
+  for (const char* key : {"a", "b"}) add({.key = key, .in_series = true});
+  now += 1s;
+  add({.key = "a", .in_series = true});
+  add({.key = "u", .priority = 1, .in_series = true});
+  EXPECT_EQ(run_all(), "a1 b1 u1 a1");
+}
+
 TEST_F(Scheduling, ASeriesIsLeftToItsLaneUnlessAnotherWouldStandIdle) {
   scheduler = {3, false};
   for (const char* key : {"a", "a", "a", "b"}) add({.key = key, .in_series = true});

@@ -23,5 +23,26 @@ TEST(Turnstile, NobodyIsStrandedByThoseWhoNeverLeaveOrLeaveLate) {
   EXPECT_EQ(turns, 7200);
 }
 
+TEST(Turnstile, ThoseInLineGetThroughWhenTurnsGrowLong) {
+  constexpr int threads = 16;
+  os::Turnstile turnstile;
+  std::mutex lock;
+  int turns = 0;
+  std::atomic<int> served{0};
+  in_parallel(threads, [&](int) {
+    for (int long_turns = 0; served < threads;) {
+      turnstile.pass([&] { lock.lock(); });
+      if (++turns > 2000) {
+        std::this_thread::sleep_for(110us);
+        if (++long_turns == 3) ++served;
+      }
+      lock.unlock();
+      turnstile.leave();
+      std::this_thread::sleep_for(10us);  // The mutex is not fair.
+    }
+  });
+  EXPECT_EQ(served, threads);
+}
+
 }  // namespace
 }  // namespace treadle::test

@@ -19,7 +19,7 @@ def room_for_a_context(backend):
 def test_passing_the_limit_gives_the_byte_count_and_harms_nothing_else(backend):
     other = backend.load(TOKENS)
     limit = 32 * MIB + room_for_a_context(backend)
-    model = backend.load(OUTER_PRODUCT, memory_limit=limit, graphs=False)
+    model = backend.load(OUTER_PRODUCT, memory_limit=limit)
     with pytest.raises(treadle.OutOfMemory, match=f"limit of {limit}") as caught:
         model(OUTER_PRODUCT.request(t=4096))
     assert caught.value.bytes >= 64 * MIB

@@ -34,15 +34,18 @@ Allowance::~Allowance() {
 
 bool Allowance::covers(std::size_t lane, std::size_t bytes) const {
   if (lane == 0 || bytes == 0) return true;
-  const std::size_t wanted = spent() + bytes;
-  // Half of what a limit leaves for lanes is kept for the shapes that have no graphs.
-  if (bytes > budget_.left() || wanted > budget_.left() - bytes) return false;
+  if (bytes + reserve() > budget_.left()) return false;
   const auto [free, total] = budget_.device().memory();
   // A second lane nearly doubles most models' rate.
-  if (lane == 1 && free > total / 2 + bytes) return true;
+  const bool is_card_roomy = free > total / 2 + bytes;
+  if (lane == 1 && is_card_roomy) return true;
+  const std::size_t share_of_pool = left_of(total / pools_in_card) / shares_in_pool;
   // Other processes' models draw on no pool of ours, so what they leave free counts too.
-  return wanted <= std::min(left_of(total / pools_in_card) / shares_in_pool, (free + spent()) / pools_in_card);
+  const std::size_t share_of_free = (free + spent()) / pools_in_card;
+  return spent() + bytes <= std::min(share_of_pool, share_of_free);
 }
+
+std::size_t Allowance::reserve() const noexcept { return budget_.limit() == 0 ? 0 : (budget_.limit() - weights_) / 2; }
 
 std::size_t Allowance::spent() const noexcept {
   const std::size_t used = budget_.used();

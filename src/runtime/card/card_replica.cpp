@@ -34,7 +34,7 @@ class CardReplica final : public Replica, Dispatcher::Client, RequestQueue {
         model_{card, *engine_, budget_, facts_.signature, census_},
         plain_(
             lanes_given_ ? options.lanes : plain_lanes, [this] { return make_lane(); },
-            [this] { return has_room_for_plain_lanes(); }),
+            [this](int more) { return has_room_for_plain_lanes(more); }),
         graph_lanes_(card, lanes_given_ ? options.lanes : most_graph_lanes),
         watched_(card.watch(name, [this] { return load(); })) {
     try {
@@ -135,9 +135,12 @@ class CardReplica final : public Replica, Dispatcher::Client, RequestQueue {
     int graph_lanes = 0;
     std::string graphs;
     for (const Prepared* shape = prepared(); shape != nullptr; shape = shape->older) {
-      if (shape->withdrawn) continue;
-      graph_lanes = std::max(graph_lanes, shape->costs.sizes.front().lanes());
-      graphs += fmt::format("  graphs    {}\n", shape->description);
+      if (!shape->withdrawn) {
+        graph_lanes = std::max(graph_lanes, shape->costs.sizes.front().lanes());
+        graphs += fmt::format("  graphs    {}\n", shape->description);
+      } else if (find_prepared(shape->key) == nullptr) {
+        graphs += fmt::format("  graphs    withdrawn, as they failed a later check: {}\n", shape->description);
+      }
     }
     const std::scoped_lock lock(failure_mutex_);
     if (!failure_.empty()) graphs += fmt::format("  graphs    {}\n", failure_);
@@ -164,9 +167,9 @@ class CardReplica final : public Replica, Dispatcher::Client, RequestQueue {
     return card_.explaining_faults([&] { return std::make_unique<CardLane>(model_); });
   }
 
-  // Lanes that start together are charged only later. Without room for all, they would take each other's contexts.
-  [[nodiscard]] bool has_room_for_plain_lanes() const {
-    return !budget_.is_limited() || budget_.left() / plain_.size() >= engine_->context_bytes();
+  // Lanes that a limit has no room for would take each other's contexts.
+  [[nodiscard]] bool has_room_for_plain_lanes(int more) const {
+    return budget_.left() / more >= engine_->context_bytes();
   }
 
   [[nodiscard]] Traffic traffic_for(const Request& request) const {

@@ -7,6 +7,20 @@
 #include "treadle/errors.hpp"
 
 namespace treadle::runtime {
+namespace {
+
+// Whether the model takes requests that the graphs of one shape cannot serve.
+bool takes_other_shapes(const Signature& signature, const Batching* batching) {
+  for (std::size_t input = 0; input < signature.inputs.size(); ++input) {
+    const bool has_rows = batching != nullptr && batching->input_axes[input] != no_axis;
+    const Shape& shape = signature.inputs[input].shape;
+    const int for_rows = has_rows && shape[batching->input_axes[input]] == -1 ? 1 : 0;
+    if (std::ranges::count(shape, -1) > for_rows) return true;
+  }
+  return false;
+}
+
+}  // namespace
 
 /// One shape's graphs in the making. Unless they are taken, they go, and so do the lanes made for them. One thread.
 class GraphCapture::Attempt {
@@ -114,6 +128,8 @@ class GraphCapture::Attempt {
 std::unique_ptr<Graphs> GraphCapture::capture(const Preparation& preparation, CardLanes& lanes) {
   const ServingScope serving;  // Freeing a model on this thread would spoil a capture.
   const device::Handle current = model_.card.device().make_current();
+  const device::Handle reserve = model_.budget.reserve_for_others(
+      takes_other_shapes(model_.signature, preparation.batching) ? allowance_.reserve() : 0);
   contexts_.resize(lanes.size());
   const Rehearsal rehearsal(model_, preparation.samples, preparation.batching);
   while (true) {
@@ -149,7 +165,12 @@ bool GraphCapture::is_worth_keeping() const {
 }
 
 void GraphCapture::recheck_earlier(CardLanes& lanes) {
-  std::erase_if(earlier_, [](const Captured& each) { return each.graphs->withdrawn.load(); });
+  const std::shared_ptr<void> free_withdrawn(nullptr, [&](void*) {
+    for (const Captured& each : earlier_) {
+      if (each.graphs->withdrawn) each.graphs->recordings.clear();
+    }
+    std::erase_if(earlier_, [](const Captured& each) { return each.graphs->recordings.empty(); });
+  });
   for (const Captured& each : earlier_) each.graphs->withdrawn = true;
   for (const auto& [graphs, samples, batching] : earlier_)
     graphs->withdrawn = !Rehearsal(model_, samples, batching).answers_rightly(*graphs, lanes);

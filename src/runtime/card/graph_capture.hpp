@@ -34,7 +34,7 @@ class GraphCapture {
     const Batching* batching;
   };
 
-  /// Withdraws the graphs that no longer answer rightly, or that could not be checked.
+  /// Withdraws and frees the graphs that no longer answer rightly, or that could not be checked.
   void recheck_earlier(CardLanes& lanes);
 
   CardModel model_;
