@@ -36,9 +36,13 @@ class TensorRT:
         self.inputs = [name for name in names if self.engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
         self.outputs = [name for name in names if name not in self.inputs]
         self.kernels_file = plan.with_suffix(".kernels")
-        self.kernels = self.engine.create_runtime_config().create_runtime_cache() if library.is_rtx else None
-        if self.kernels and self.kernels_file.exists():
-            self.kernels.deserialize(self.kernels_file.read_bytes())
+        self.kernels = self.load_kernels() if library.is_rtx else None
+
+    def load_kernels(self) -> Any:
+        kernels = self.engine.create_runtime_config().create_runtime_cache()
+        if self.kernels_file.exists():
+            kernels.deserialize(self.kernels_file.read_bytes())
+        return kernels
 
     def specs(self) -> list[treadle.TensorSpec]:
         dtype, shape = self.engine.get_tensor_dtype, self.engine.get_tensor_shape
@@ -55,9 +59,8 @@ class TensorRT:
         config, kernels = None, self.kernels
         if kernels:
             config = self.engine.create_runtime_config()
-            if own_cache and any(-1 in self.engine.get_tensor_shape(name) for name in self.inputs):
-                kernels = config.create_runtime_cache()
-                kernels.deserialize(self.kernels_file.read_bytes())
+            if own_cache and any(-1 in spec.shape for spec in self.specs()):
+                kernels = self.load_kernels()
             config.set_runtime_cache(kernels)
             strategies = self.trt.DynamicShapesKernelSpecializationStrategy
             config.dynamic_shapes_kernel_specialization_strategy = strategies.EAGER

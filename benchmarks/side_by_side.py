@@ -103,6 +103,7 @@ def speech_contenders() -> Contenders:
         workers = [by_hand.Worker(engine.context(), (audio,)) for _ in range(count)]
         for worker, request in itertools.product(workers, lengths):
             worker(*request)
+        engine.save_kernels()
         shared = calling(by_hand.pooled(workers), requests, False)
         return by_hand.per_thread(workers, requests, False) if count == CALLERS else shared, workers
 

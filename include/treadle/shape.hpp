@@ -8,6 +8,7 @@
 #include <initializer_list>
 #include <iterator>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 namespace treadle {
@@ -70,6 +71,10 @@ class Shape {
   }
   void pop_back() { resize(size() - 1); }
   iterator insert(const_iterator before, value_type value) { return insert(before, &value, &value + 1); }
+  iterator insert(const_iterator before, std::size_t count, value_type value) {
+    const Shape added(count, value);
+    return insert(before, added.begin(), added.end());
+  }
   iterator insert(const_iterator before, std::initializer_list<value_type> values) {
     return insert(before, values.begin(), values.end());
   }
@@ -87,6 +92,7 @@ class Shape {
     resize(std::shift_left(begin() + axis, end(), last - first) - begin());
     return begin() + axis;
   }
+  void assign(std::initializer_list<value_type> values) { *this = values; }
   void assign(std::size_t count, value_type value) { *this = Shape(count, value); }
   template <std::input_iterator Iterator>
   void assign(Iterator first, Iterator last) {
@@ -100,6 +106,7 @@ class Shape {
   void reserve(std::size_t count) {
     if (count > few_.size()) many_.reserve(count);
   }
+  void swap(Shape& other) noexcept { std::swap(*this, other); }
   void clear() { resize(0); }
 
   friend bool operator==(const Shape& a, const Shape& b) noexcept { return std::ranges::equal(a, b); }

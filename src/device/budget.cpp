@@ -11,17 +11,25 @@
 namespace treadle::device {
 
 Handle Budget::charge(std::size_t bytes) {
-  const std::size_t reserved = reserving_thread_ == std::this_thread::get_id() ? reserved_ : 0;
+  const std::size_t marked = earmarking_thread_ == std::this_thread::get_id() ? bytes : 0;
+  if (marked > 0 && earmarked_ + marked > most_earmarked_) {
+    throw OutOfMemory(fmt::format("graphs need {} more bytes on the card, and hold {} of their {} of the limit", bytes,
+                                  earmarked_.load(), most_earmarked_),
+                      bytes);
+  }
   std::size_t before = used_;
   do {
-    if (limit_ != 0 && before + bytes + reserved > limit_) {
-      throw OutOfMemory(
-          fmt::format("the model needs {} more bytes on the card, and holds {} of its limit of {}{}", bytes, before,
-                      limit_, reserved == 0 ? "" : fmt::format(", of which {} are kept for other shapes", reserved)),
-          bytes);
+    if (limit_ != 0 && before + bytes > limit_) {
+      throw OutOfMemory(fmt::format("the model needs {} more bytes on the card, and holds {} of its limit of {}", bytes,
+                                    before, limit_),
+                        bytes);
     }
   } while (!used_.compare_exchange_weak(before, before + bytes));
-  return {this, [bytes](Budget* budget) { budget->used_ -= bytes; }};
+  earmarked_ += marked;
+  return {this, [bytes, marked](Budget* budget) {
+            budget->earmarked_ -= marked;
+            budget->used_ -= bytes;
+          }};
 }
 
 Handle Budget::allocate(std::size_t bytes) {
@@ -31,10 +39,10 @@ Handle Budget::allocate(std::size_t bytes) {
   return {both, both->second.get()};
 }
 
-Handle Budget::reserve_for_others(std::size_t bytes) {
-  reserved_ = bytes;
-  reserving_thread_ = std::this_thread::get_id();
-  return {this, [](Budget* budget) { budget->reserving_thread_ = std::thread::id(); }};
+Handle Budget::earmark(std::size_t most) {
+  most_earmarked_ = most;
+  earmarking_thread_ = std::this_thread::get_id();
+  return {this, [](Budget* budget) { budget->earmarking_thread_ = std::thread::id(); }};
 }
 
 const Handle& GrowingBuffer::at_least(std::size_t bytes) {

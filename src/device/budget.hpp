@@ -18,10 +18,11 @@ class Budget {
   /// Counts memory that a back end takes for itself, until the handle goes. Throws OutOfMemory past the limit.
   [[nodiscard]] Handle charge(std::size_t bytes);
   [[nodiscard]] Handle allocate(std::size_t bytes);
-  /// Leaves the last `bytes` of the limit to other threads than this one, until the handle goes. One at a time.
-  [[nodiscard]] Handle reserve_for_others(std::size_t bytes);
+  /// Until the handle goes, this thread's charges are also earmarked, and all such may reach `most`. One at a time.
+  [[nodiscard]] Handle earmark(std::size_t most);
 
   [[nodiscard]] std::size_t used() const noexcept { return used_; }
+  [[nodiscard]] std::size_t earmarked() const noexcept { return earmarked_; }
   [[nodiscard]] std::size_t limit() const noexcept { return limit_; }
   [[nodiscard]] std::size_t left() const noexcept { return limit_ == 0 ? SIZE_MAX : limit_ - used_; }
   [[nodiscard]] Device& device() const noexcept { return device_; }
@@ -30,9 +31,11 @@ class Budget {
   Device& device_;
   std::size_t limit_;
   std::atomic<std::size_t> used_{0};
-  std::atomic<std::thread::id> reserving_thread_{std::thread::id()};
+  /// Part of `used_`.
+  std::atomic<std::size_t> earmarked_{0};
+  std::atomic<std::thread::id> earmarking_thread_{std::thread::id()};
   /// That thread's alone.
-  std::size_t reserved_ = 0;
+  std::size_t most_earmarked_ = 0;
 };
 
 /// Card memory that grows to the most asked of it. A graph keeps the handle that it was captured with, so growing

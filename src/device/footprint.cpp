@@ -4,6 +4,8 @@
 #include <utility>
 #include <vector>
 
+#include "treadle/errors.hpp"
+
 namespace treadle::device {
 namespace {
 
@@ -17,7 +19,7 @@ Handle Footprint::make(Budget& budget, const std::function<Handle()>& create) {
   // Refused beforehand where possible, as the driver may keep what is made in vain.
   Handle charged = budget.charge(bytes());
   Handle made = make_and_read(budget, create);
-  if (lacks_second_reading()) make_and_read(budget, create);
+  confirm_first_reading(budget, create);
   charged.reset();
   const auto both = std::make_shared<std::pair<Handle, Handle>>(budget.charge(bytes()), std::move(made));
   return {both, both->second.get()};
@@ -45,9 +47,16 @@ void Footprint::record(std::size_t reading) {
   median_ = sorted[(sorted.size() - 1) / 2];
 }
 
-bool Footprint::lacks_second_reading() const {
-  const std::scoped_lock lock(mutex_);
-  return readings_.size() == 1 && readings_.front() != 0;
+void Footprint::confirm_first_reading(Budget& budget, const std::function<Handle()>& create) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (readings_.size() != 1 || readings_.front() == 0 || std::exchange(has_tried_to_confirm_, true)) return;
+  }
+  try {
+    make_and_read(budget, create);
+  } catch (const Error&) {
+    return;  // The card may have room for only one.
+  }
 }
 
 }  // namespace treadle::device

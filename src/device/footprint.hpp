@@ -28,13 +28,14 @@ class Footprint {
  private:
   Handle make_and_read(Budget& budget, const std::function<Handle()>& create);
   void record(std::size_t reading);
-  [[nodiscard]] bool lacks_second_reading() const;
+  void confirm_first_reading(Budget& budget, const std::function<Handle()>& create);
 
   Afterwards afterwards_;
   std::atomic<std::size_t> median_{0};
   /// Each object holds a copy, and so they are counted.
   Handle alive_ = std::make_shared<char>();
-  mutable std::mutex mutex_;
+  std::mutex mutex_;
+  bool has_tried_to_confirm_ = false;
   long most_alive_ = 0;
   std::deque<std::size_t> readings_;
 };

@@ -1,6 +1,7 @@
 #include "os/turnstile.hpp"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "os/busy_core.hpp"
@@ -20,7 +21,7 @@ constexpr Duration shortest_wait = 25us;
 // When no turn has begun for this long, the lock is with someone who never comes here.
 constexpr Duration patience = 300us;
 
-thread_local Time own_turn;
+thread_local std::optional<Time> own_turn;
 
 }  // namespace
 
@@ -51,16 +52,16 @@ void Turnstile::wait_for_turn() noexcept {
 }
 
 void Turnstile::begin_turn() noexcept {
-  last_began_ = own_turn = Clock::now();
+  last_began_ = own_turn.emplace(Clock::now());
   is_taken_ = true;
   --at_lock_;
 }
 
 void Turnstile::leave() noexcept {
   is_taken_ = false;
-  if (const Time began = std::exchange(own_turn, Time()); began != Time()) {
+  if (const std::optional<Time> began = std::exchange(own_turn, std::nullopt)) {
     const Duration usual = usual_turn_.load(std::memory_order_relaxed);
-    usual_turn_.store(usual + (std::min(Clock::now() - began, 2 * wake_time) - usual) / 16, std::memory_order_relaxed);
+    usual_turn_.store(usual + (std::min(Clock::now() - *began, 2 * wake_time) - usual) / 16, std::memory_order_relaxed);
   }
   wake_next(most_spinners);
 }

@@ -117,14 +117,16 @@ Scheduler::Queue* Scheduler::next_queue(Time now) {
   const auto oldest = std::ranges::min_element(queues_, {}, rank_of);
   if (oldest == queues_.end() || oldest->second.empty()) return nullptr;
   const Job& due = *oldest->second.front();
-  if (!due.runs_in_series) return &oldest->second;
+  if (!due.runs_in_series || queues_.size() == 1) return &oldest->second;
 
   // Nothing passes a job of another priority, or one whose deadline is near.
+  const auto cannot_be_passed = [&](const auto& job) {
+    return job->priority != due.priority || job->deadline < now + 10 * longest_series;
+  };
   Time last_rank = never;
   for (const auto& [key, queue] : queues_) {
-    const Job& job = *queue.front();
-    if (job.priority != due.priority || job.deadline < now + 10 * longest_series)
-      last_rank = std::min(last_rank, rank(job));
+    if (const auto job = std::ranges::find_if(queue, cannot_be_passed); job != queue.end())
+      last_rank = std::min(last_rank, rank(**job));
   }
   enum class Turn { goes_on, begins, waits_for_its_lane, is_outranked };
   const auto turn_of = [&](const Job& job) {

@@ -44,6 +44,23 @@ TEST_F(Footprints, SpoiltFirstReadingsAreOutvoted) {
   EXPECT_EQ(footprint.bytes(), 0);
 }
 
+TEST_F(Footprints, ACardWithRoomForOnlyOneGetsIt) {
+  card.set_capacity(100 * mebibyte);
+  Footprint footprint(Footprint::Afterwards::recycled);
+  EXPECT_TRUE(footprint.make(budget, [&] { return card.allocate(device::Memory::card, 70 * mebibyte); }));
+}
+
+TEST(Budgets, AnEarmarkBindsOnlyItsThreadAndCountsOnlyItsCharges) {
+  device::Budget budget(fresh_card(), 100);
+  device::Handle others;
+  const device::Handle earmarking = budget.earmark(30);
+  std::thread([&] { others = budget.charge(60); }).join();
+  device::Handle own = budget.charge(30);
+  EXPECT_TRUE(fails<OutOfMemory>([&] { std::ignore = budget.charge(1); }, {"their 30"}));
+  own.reset();
+  EXPECT_EQ(budget.earmarked(), 0);
+}
+
 struct Tenant {
   explicit Tenant(SimulatedCard& card, std::size_t limit = 0) : budget(card, limit) {}
 
@@ -71,7 +88,7 @@ TEST(Allowances, LaterModelsGetFewerLanesUntilEarlierOnesClose) {
 TEST(Allowances, ALimitAndOtherProgramsBothCount) {
   SimulatedCard& card = fresh_card();
   card.set_capacity(384 * mebibyte);
-  EXPECT_EQ(Tenant(card, 10 * mebibyte).take_lanes(mebibyte), 5);
+  EXPECT_EQ(Tenant(card, 10 * mebibyte).take_lanes(mebibyte), 10);
   const device::Handle others = card.allocate(device::Memory::card, 376 * mebibyte);
   EXPECT_EQ(Tenant(card).take_lanes(mebibyte), 1);
 }

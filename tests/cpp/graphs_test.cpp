@@ -149,6 +149,16 @@ TEST_F(OnRtx, WithdrawnGraphsAreFreedAndReported) {
   EXPECT_EQ(plan.probe.live_contexts, contexts);
 }
 
+TEST_F(OnRtx, UnderALimitACommonShapeDoesNotHaveContextsMadeOverAndOver) {
+  const Plan plan("series max=1 context=" + std::to_string(16 * mebibyte));
+  const Model model = treadle::load(plan.path, on(fresh_card(), {.memory_limit = 56 * mebibyte, .graphs = false}));
+  in_parallel(8, [&](int thread) {
+    for (int call = 0; call < 40; ++call)
+      ASSERT_TRUE(serves(model, plan.toy, {ramp({1, call % 2 == 0 ? 5 : 6 + (thread + call) % 20})}));
+  });
+  EXPECT_LT(plan.probe.contexts_made, 16);
+}
+
 TEST_F(OnRtx, LaterWarmUpsUseTheSameContexts) {
   const Plan plan("series max=1");
   const Model model = plan.load();

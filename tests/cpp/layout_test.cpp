@@ -84,7 +84,7 @@ TEST(Shapes, BehaveAsVectorsDoAtAnyRank) {
     const std::pair before{shape, vector};
     const auto axis = static_cast<std::ptrdiff_t>(random() % (vector.size() + 1));
     const auto count = static_cast<std::ptrdiff_t>(random() % (vector.size() - axis + 1));
-    const auto change = [&, kind = random() % 8](auto& values) {
+    const auto change = [&, kind = random() % 9](auto& values) {
       const auto place = values.cbegin() + axis;
       if (kind == 0) values.insert(place, step);
       if (kind == 1) values.insert(place, {step, -step});
@@ -92,12 +92,13 @@ TEST(Shapes, BehaveAsVectorsDoAtAnyRank) {
       if (kind == 3 && count > 0) values.erase(place);
       if (kind == 4) values.resize(step % 9, step);
       if (kind == 5 && count > 0) values.pop_back();
-      if (kind == 6) values.assign(before.second.rbegin(), before.second.rend());
+      if (kind == 6) values.assign(before.second.begin() + axis, before.second.end());
+      if (kind == 8) values.insert(place, 2, step);
       if (kind == 7) values.at(axis) = values.emplace_back(step) + 1;
     };
     change(shape);
     change(vector);
-    ASSERT_TRUE(std::ranges::equal(shape, vector));
+    ASSERT_TRUE(std::equal(shape.rbegin(), shape.rend(), vector.rbegin(), vector.rend()));
     ASSERT_TRUE(std::ranges::equal(before.first, before.second));
     ASSERT_EQ(shape <=> before.first, vector <=> before.second);
     ASSERT_EQ(shape, vector);

@@ -1,4 +1,5 @@
 // Card memory follows the lanes, and running out is an error like any other.
+#include "core/numeric.hpp"
 #include "support.hpp"
 
 namespace treadle::test {
@@ -134,6 +135,23 @@ TEST(CardMemory, GraphsLeaveRoomUnderALimitForOtherShapes) {
       EXPECT_TRUE(serves(model, plan.toy, {ramp({1, 77})})) << model;
     }
   }
+}
+
+TEST(CardMemory, GraphsLeaveRoomForAShapeTensorsOtherValues) {
+  const Plan plan("tile" + costly_contexts);
+  const Model model = plan.load(on(fresh_card(), {.memory_limit = 20 * mebibyte}));
+  for (const double times : {2, 1, 3})
+    EXPECT_TRUE(serves(model, plan.toy, {ramp({1, 4}), from_doubles({times}, DType::int32, {1})}));
+}
+
+TEST(CardMemory, UnderALimitTheFirstShapesLanesLeaveRoomForLaterShapesGraphs) {
+  const Plan plan("series max=1" + costly_contexts);
+  const Model model = treadle::load(plan.path, on(fresh_card(), {.memory_limit = 140 * mebibyte}));
+  for (const int length : {9, 10}) {
+    model.warm_up({{1, length}});
+    EXPECT_TRUE(serves(model, plan.toy, {ramp({1, length})}));
+  }
+  EXPECT_EQ(model.stats().graph_hits, 2) << model;
 }
 
 TEST(CardMemory, ALaneGivesUpOneProfilesContextForAnothers) {

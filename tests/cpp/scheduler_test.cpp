@@ -118,6 +118,7 @@ TEST_F(Scheduling, ASeriesEndsInTimeAndPassesNeitherANearDeadlineNorAnotherPrior
   EXPECT_EQ(order_after({.key = "c", .deadline = now + 1h, .in_series = true}, 1ms), "a1 b1 c1");
   EXPECT_EQ(order_after({.key = "c", .in_series = true}, Scheduler::longest_series), "b1 c1 a1");
   EXPECT_EQ(order_after({.key = "c", .deadline = now + 1050ms, .in_series = true}, 1ms), "b1 c1 a1");
+  EXPECT_EQ(order_after({.key = "b", .deadline = now + 1050ms, .in_series = true}, 1ms), "b1 b1 a1");
 
   for (const char* key : {"a", "b"}) add({.key = key, .in_series = true});
   now += 1s;

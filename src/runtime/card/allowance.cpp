@@ -34,7 +34,7 @@ Allowance::~Allowance() {
 
 bool Allowance::covers(std::size_t lane, std::size_t bytes) const {
   if (lane == 0 || bytes == 0) return true;
-  if (bytes + reserve() > budget_.left()) return false;
+  if (bytes > budget_.left()) return false;
   const auto [free, total] = budget_.device().memory();
   // A second lane nearly doubles most models' rate.
   const bool is_card_roomy = free > total / 2 + bytes;
@@ -45,7 +45,9 @@ bool Allowance::covers(std::size_t lane, std::size_t bytes) const {
   return spent() + bytes <= std::min(share_of_pool, share_of_free);
 }
 
-std::size_t Allowance::reserve() const noexcept { return budget_.limit() == 0 ? 0 : (budget_.limit() - weights_) / 2; }
+std::size_t Allowance::for_graphs() const noexcept {
+  return budget_.limit() == 0 ? SIZE_MAX : (budget_.limit() - weights_) / 2;
+}
 
 std::size_t Allowance::spent() const noexcept {
   const std::size_t used = budget_.used();

@@ -19,8 +19,8 @@ class Allowance {
 
   /// Whether the model may spend `bytes` more on its lane of this number, counted from 0.
   [[nodiscard]] bool covers(std::size_t lane, std::size_t bytes) const;
-  /// What graphs should leave of a limit, for the shapes that have none.
-  [[nodiscard]] std::size_t reserve() const noexcept;
+  /// The part of a limit that is for graphs. The other half is for plain runs.
+  [[nodiscard]] std::size_t for_graphs() const noexcept;
 
  private:
   [[nodiscard]] std::size_t spent() const noexcept;

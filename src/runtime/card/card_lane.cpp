@@ -160,10 +160,16 @@ backend::Context& CardLane::plain_context(bool specialised) {
   return *context;
 }
 
+// They take a second context. Under a limit the first comes before it, and so does room for the arenas to grow.
+bool CardLane::has_room_for_own_kernels() const {
+  if (model_.budget.limit() == 0 || contexts_[1]) return true;
+  return contexts_[0] && model_.budget.left() >= 2 * model_.engine.context_bytes();
+}
+
 bool CardLane::deserves_own_kernels(Stage& stage, Requests requests) {
   // A trial compares runs bit for bit, so its kernels must not change under it.
   const bool is_trial = as_request(requests.front()).completion->counters() == nullptr;
-  if (is_trial || !model_.engine.compiles_for_each_shape()) return false;
+  if (is_trial || !model_.engine.compiles_for_each_shape() || !has_room_for_own_kernels()) return false;
   const std::string key = shape_key(model_.signature, stage.inputs, nullptr);
   if (!model_.census.count(key)) return model_.census.is_approved(key);
   const std::shared_ptr<void> done(nullptr, [&](void*) { model_.census.prepared(); });

@@ -75,6 +75,7 @@ class CardLane final : public BlockingLane {
  private:
   [[nodiscard]] Stage lay_out_batch(const Request& first, const Batching* batching, std::int64_t size);
   [[nodiscard]] backend::Context& plain_context(bool specialised);
+  [[nodiscard]] bool has_room_for_own_kernels() const;
   /// Whether this shape keeps coming, and the kernels compiled for it have answered as the general ones do.
   [[nodiscard]] bool deserves_own_kernels(Stage& stage, Requests requests);
   void run_plainly(backend::Context& context, Stage& stage, Requests requests);

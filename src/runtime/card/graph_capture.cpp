@@ -15,7 +15,7 @@ bool takes_other_shapes(const Signature& signature, const Batching* batching) {
     const bool has_rows = batching != nullptr && batching->input_axes[input] != no_axis;
     const Shape& shape = signature.inputs[input].shape;
     const int for_rows = has_rows && shape[batching->input_axes[input]] == -1 ? 1 : 0;
-    if (std::ranges::count(shape, -1) > for_rows) return true;
+    if (std::ranges::count(shape, -1) > for_rows || signature.is_shape_tensor(input)) return true;
   }
   return false;
 }
@@ -25,8 +25,10 @@ bool takes_other_shapes(const Signature& signature, const Batching* batching) {
 /// One shape's graphs in the making. Unless they are taken, they go, and so do the lanes made for them. One thread.
 class GraphCapture::Attempt {
  public:
-  Attempt(GraphCapture& owner, const Preparation& preparation, const Rehearsal& rehearsal, CardLanes& lanes)
-      : owner_(owner), rehearsal_(rehearsal), lanes_(lanes) {
+  /// It adds no optional lane that would bring all the model's graphs past `most_bytes`.
+  Attempt(GraphCapture& owner, const Preparation& preparation, const Rehearsal& rehearsal, CardLanes& lanes,
+          std::size_t most_bytes)
+      : owner_(owner), rehearsal_(rehearsal), lanes_(lanes), most_bytes_(most_bytes) {
     graphs_->key = preparation.key;
     graphs_->outputs = with_rows(views_of(preparation.samples.answer(0)), {}, 1);
     graphs_->result_bytes = total_bytes(graphs_->outputs);
@@ -63,7 +65,7 @@ class GraphCapture::Attempt {
     auto& recordings = graphs_->recordings[rows];
     for (std::size_t lane = recordings.size(); std::cmp_less(lane, count); ++lane) {
       const bool is_optional = !owner_.all_lanes_ && lane >= lanes_in_use_;
-      if (is_optional && !owner_.allowance_.covers(lane, cost_of(lane, rows))) {
+      if (is_optional && !can_afford(lane, rows)) {
         graphs_->is_rationed = true;
         return std::nullopt;
       }
@@ -73,9 +75,11 @@ class GraphCapture::Attempt {
   }
 
   // A lane's first graph needs an arena. Sizes are recorded from the largest down, and the arenas shrink with them.
-  [[nodiscard]] std::size_t cost_of(std::size_t lane, std::int64_t rows) const {
+  [[nodiscard]] bool can_afford(std::size_t lane, std::int64_t rows) const {
     const bool has_context = owner_.share_contexts_ && !owner_.contexts_[lane].expired();
-    return bytes_a_row_ * rows + (has_context ? 0 : owner_.model_.engine.context_bytes());
+    const std::size_t bytes = bytes_a_row_ * rows + (has_context ? 0 : owner_.model_.engine.context_bytes());
+    return lane == 0 ||
+           (owner_.model_.budget.earmarked() + bytes <= most_bytes_ && owner_.allowance_.covers(lane, bytes));
   }
 
   CardLane::Recording record(std::size_t lane, std::int64_t rows) {
@@ -85,11 +89,11 @@ class GraphCapture::Attempt {
       fresh_lanes_.push_back(lane);
     }
     std::shared_ptr<backend::Context> context = owner_.share_contexts_ ? owner_.contexts_[lane].lock() : nullptr;
-    const std::size_t before = budget.used() + (context ? 0 : owner_.model_.engine.context_bytes());
+    const std::size_t before = budget.earmarked() + (context ? 0 : owner_.model_.engine.context_bytes());
     if (!context) owner_.contexts_[lane] = context = lanes_[lane]->make_context();
     CardLane::Recording recording =
         lanes_[lane]->record(std::move(context), rehearsal_.make_batch(rows, 0, false), rows);
-    if (lane >= lanes_in_use_) bytes_a_row_ = (std::max(budget.used(), before) - before) / rows;
+    if (lane >= lanes_in_use_) bytes_a_row_ = (std::max(budget.earmarked(), before) - before) / rows;
     return recording;
   }
 
@@ -116,6 +120,7 @@ class GraphCapture::Attempt {
   GraphCapture& owner_;
   const Rehearsal& rehearsal_;
   CardLanes& lanes_;
+  std::size_t most_bytes_;
   /// The lanes made here, rising.
   std::vector<std::size_t> fresh_lanes_;
   /// By the sizes settled so far. A smaller size has at least as many.
@@ -128,12 +133,16 @@ class GraphCapture::Attempt {
 std::unique_ptr<Graphs> GraphCapture::capture(const Preparation& preparation, CardLanes& lanes) {
   const ServingScope serving;  // Freeing a model on this thread would spoil a capture.
   const device::Handle current = model_.card.device().make_current();
-  const device::Handle reserve = model_.budget.reserve_for_others(
-      takes_other_shapes(model_.signature, preparation.batching) ? allowance_.reserve() : 0);
+  const std::size_t for_graphs = allowance_.for_graphs();
+  const device::Handle earmarking = model_.budget.earmark(for_graphs);
+  // Lanes that this shape could do without leave half of the rest to later shapes.
+  const std::size_t rest = for_graphs - std::min(for_graphs, model_.budget.earmarked());
+  const std::size_t most_bytes =
+      for_graphs - (takes_other_shapes(model_.signature, preparation.batching) ? rest / 2 : 0);
   contexts_.resize(lanes.size());
   const Rehearsal rehearsal(model_, preparation.samples, preparation.batching);
   while (true) {
-    Attempt attempt(*this, preparation, rehearsal, lanes);
+    Attempt attempt(*this, preparation, rehearsal, lanes, most_bytes);
     bool right = false;
     try {
       right = rehearsal.answers_rightly(attempt.calibrate(preparation.sizes, preparation.most_lanes), lanes);
