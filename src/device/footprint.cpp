@@ -50,10 +50,14 @@ void Footprint::record(std::size_t reading) {
 void Footprint::confirm_first_reading(Budget& budget, const std::function<Handle()>& create) {
   {
     const std::scoped_lock lock(mutex_);
-    if (readings_.size() != 1 || readings_.front() == 0 || std::exchange(has_tried_to_confirm_, true)) return;
+    if (readings_.empty() || readings_.front() == 0 || std::exchange(has_tried_to_confirm_, true)) return;
   }
   try {
-    make_and_read(budget, create);
+    Handle second = make_and_read(budget, create);
+    if (afterwards_ == Afterwards::recycled) return;
+    const std::size_t before = budget.device().memory().free;
+    second.reset();
+    ceiling_ = std::max(before, budget.device().memory().free) - before;
   } catch (const Error&) {
     return;  // The card may have room for only one.
   }

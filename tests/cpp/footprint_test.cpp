@@ -12,7 +12,7 @@ using device::Footprint;
 struct Footprints : testing::Test {
   // The MiB charged for each of some objects, during whose making the card's free memory falls by these MiB in turn.
   Shape charges(Footprint::Afterwards afterwards, const Shape& falls) {
-    Footprint footprint(afterwards);
+    Footprint footprint(afterwards, 96 * mebibyte);
     Shape charged;
     for (auto next = falls.begin(); next != falls.end();) {
       const device::Handle made =
@@ -35,8 +35,22 @@ TEST_F(Footprints, OneInRecycledMemoryIsChargedAsTheOthersWere) {
   EXPECT_EQ(charges(Footprint::Afterwards::recycled, {70, 70, 0, 900, 900, 900}), (Shape{70, 70, 70, 70, 70}));
 }
 
+TEST_F(Footprints, AProgramThatKeepsAllocatingRaisesNoChargePastTheCeiling) {
+  EXPECT_EQ(charges(Footprint::Afterwards::recycled, {700, 600, 700}), (Shape{96, 96}));
+
+  Footprint footprint(Footprint::Afterwards::freed);
+  std::vector<device::Handle> others;
+  for (int made = 0; made < 3; ++made) {
+    std::ignore = footprint.make(budget, [&] {
+      others.push_back(card.allocate(device::Memory::card, 50 * mebibyte));
+      return card.allocate(device::Memory::card, 20 * mebibyte);
+    });
+    EXPECT_EQ(footprint.bytes(), 20 * mebibyte);
+  }
+}
+
 TEST_F(Footprints, SpoiltFirstReadingsAreOutvoted) {
-  Footprint footprint(Footprint::Afterwards::recycled);
+  Footprint footprint(Footprint::Afterwards::recycled, 128 * mebibyte);
   std::vector<device::Handle> held;
   held.push_back(footprint.make(budget, [&] { return card.allocate(device::Memory::card, 100 * mebibyte); }));
   EXPECT_EQ(footprint.bytes(), 100 * mebibyte);
@@ -46,7 +60,7 @@ TEST_F(Footprints, SpoiltFirstReadingsAreOutvoted) {
 
 TEST_F(Footprints, ACardWithRoomForOnlyOneGetsIt) {
   card.set_capacity(100 * mebibyte);
-  Footprint footprint(Footprint::Afterwards::recycled);
+  Footprint footprint(Footprint::Afterwards::recycled, 128 * mebibyte);
   EXPECT_TRUE(footprint.make(budget, [&] { return card.allocate(device::Memory::card, 70 * mebibyte); }));
 }
 

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <optional>
 #include <set>
+#include <thread>
 
 #include "backend/cache.hpp"
 #include "backend/tensorrt/executor.hpp"
@@ -67,9 +68,12 @@ std::shared_ptr<device::Footprint> footprint_of_contexts(bool is_rtx, int card) 
     std::mutex mutex;
     std::map<int, std::shared_ptr<Footprint>> by_card;
   };
+  // A quarter more than they were seen to take.
+  const std::size_t ceiling = std::max(8U, std::thread::hardware_concurrency()) * (std::size_t{6} << 20);
   auto& shared = os::per_process<Shared>();
   const std::scoped_lock lock(shared.mutex);
-  return shared.by_card.try_emplace(card, std::make_shared<Footprint>(Footprint::Afterwards::recycled)).first->second;
+  return shared.by_card.try_emplace(card, std::make_shared<Footprint>(Footprint::Afterwards::recycled, ceiling))
+      .first->second;
 }
 
 class PlanEngine final : public CardEngine {
