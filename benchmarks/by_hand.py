@@ -55,11 +55,14 @@ class TensorRT:
             self.kernels_file.write_bytes(bytes(self.kernels.serialize()))
 
     def context(self, own_cache: bool = False) -> Enqueue:
-        """Of the contexts that share a cache, only the first to run a shape gets kernels specialised for it."""
+        """Of the contexts that share a cache, only the first to run a shape gets kernels specialised for it.
+
+        Those are faster alone, and can be slower with many contexts going.
+        """
         config, kernels = None, self.kernels
         if kernels:
             config = self.engine.create_runtime_config()
-            if own_cache and any(-1 in spec.shape for spec in self.specs()):
+            if own_cache:
                 kernels = self.load_kernels()
             config.set_runtime_cache(kernels)
             strategies = self.trt.DynamicShapesKernelSpecializationStrategy

@@ -168,23 +168,10 @@ class Cells:
         engine = by_hand.TensorRT(plan(work.source)) if work.example is None else by_hand.PyTorch(self.module)
         streams = {work.best_rows: (2, 4) if work.best_rows > 1 else (work.graphs // 2, work.graphs)}
         steps("ceiling", 0, lambda: {"rate": by_hand.ceiling(engine, requests[0], streams)}, LOAD_LIMIT)
-        graphs = peers.make_workers(engine, requests[0], 1, work.graphs)
-        steps("agreement", 0, lambda: self.check(graphs[0](*requests[0])))
-
-        def cells(way: str, counts: Any, measure: Callable[[int], Result]) -> None:
-            for count in counts if way.partition(":")[0] in work.ways else ():
-                steps(way, count, functools.partial(measure, count))
-
-        def executor(count: int) -> Result:
-            with peers.in_executor(graphs[:count]) as call:
-                return tasks(call, requests, count)
-
-        few = sorted({count for count in (*work.callers, 4, work.graphs) if count <= work.graphs})
-        cells("C++: graphs", few, lambda count: peers.graphs_from_cpp(graphs[:count], requests))
-        cells("threads: graphs", few, lambda count: python_threads(by_hand.per_thread(graphs, requests), count))
-        cells("asyncio: graphs", [count for count in (1, 8, 32) if count <= 8 or not work.rows], executor)
-        cells("map: graphs", [1], lambda _: stream(peers.pipelined(graphs[:8], itertools.cycle(requests))))
-        self.bursts("bursts: graphs", lambda due: peers.graphs_from_cpp(graphs, requests, BURST_SECONDS, due))
+        self.with_graphs("graphs", peers.make_workers(engine, requests[0], 1, work.graphs))
+        if work.example is None and any(-1 in spec.shape for spec in self.inputs):
+            self.with_graphs("graphs, own caches", peers.make_workers(engine, requests[0], 1, work.graphs, True))
+        cells = self.peer_cells
         if work.rows:
             workers = {rows: peers.make_workers(engine, requests[0], rows, peers.BATCHER_THREADS) for rows in work.rows}
             largest = workers[work.rows[-1]]
@@ -198,6 +185,25 @@ class Cells:
                 lock = by_hand.locked(by_hand.Worker(engine.context(), requests[0]))
                 cells("threads: one lock", (1, 128), lambda count: python_threads(calling(lock, requests), count))
             engine.save_kernels()
+
+    def peer_cells(self, way: str, counts: Any, measure: Callable[[int], Result]) -> None:
+        for count in counts if way.partition(":")[0] in self.work.ways else ():
+            self.steps(way, count, functools.partial(measure, count))
+
+    def with_graphs(self, kind: str, graphs: list[peers.BatchWorker]) -> None:
+        work, requests, cells = self.work, self.requests, self.peer_cells
+        self.steps("agreement", 0, lambda: self.check(graphs[0](*requests[0])))
+
+        def executor(count: int) -> Result:
+            with peers.in_executor(graphs[:count]) as call:
+                return tasks(call, requests, count)
+
+        few = sorted({count for count in (*work.callers, 4, work.graphs) if count <= work.graphs})
+        cells(f"C++: {kind}", few, lambda count: peers.graphs_from_cpp(graphs[:count], requests))
+        cells(f"threads: {kind}", few, lambda count: python_threads(by_hand.per_thread(graphs, requests), count))
+        cells(f"asyncio: {kind}", [count for count in (1, 8, 32) if count <= 8 or not work.rows], executor)
+        cells(f"map: {kind}", [1], lambda _: stream(peers.pipelined(graphs[:8], itertools.cycle(requests))))
+        self.bursts(f"bursts: {kind}", lambda due: peers.graphs_from_cpp(graphs, requests, BURST_SECONDS, due))
 
     def check(self, answer: Any) -> None:
         """Raises unless `answer` is the one that Treadle gave in this process."""

@@ -37,8 +37,8 @@ class BatchWorker(GraphWorker):
         return [[output[row : row + 1] for output in outputs] for row in range(count)]
 
 
-def make_workers(engine: Any, example: Request, rows: int, count: int) -> list[BatchWorker]:
-    return [BatchWorker(engine.context(own_cache=rows == 1), batch_of(example, rows)) for _ in range(count)]
+def make_workers(engine: Any, example: Request, rows: int, count: int, own_caches: bool = False) -> list[BatchWorker]:
+    return [BatchWorker(engine.context(own_caches), batch_of(example, rows)) for _ in range(count)]
 
 
 def graphs_from_cpp(
