@@ -192,7 +192,7 @@ class Cells:
 
     def with_graphs(self, kind: str, graphs: list[peers.BatchWorker]) -> None:
         work, requests, cells = self.work, self.requests, self.peer_cells
-        self.steps("agreement", 0, lambda: self.check(graphs[0](*requests[0])))
+        self.steps(f"agreement of {kind}", 0, lambda: self.check(graphs[0](*requests[0])))
 
         def executor(count: int) -> Result:
             with peers.in_executor(graphs[:count]) as call:
