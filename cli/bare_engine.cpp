@@ -42,7 +42,7 @@ class BareStream {
         device_(card.device()),
         stream_(device_.create_stream(0)),
         executor_(engine.make_executor()),
-        context_(executor_->make_context(backend::Purpose::graphs)),
+        context_(executor_->make_context({.specialised = true, .for_graphs = true})),
         inputs_(runtime::views_of(request)) {
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       if (engine.facts().signature.is_shape_tensor(i)) continue;

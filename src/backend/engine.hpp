@@ -49,9 +49,13 @@ class Context {
                                                         bool capturing) = 0;
 };
 
-/// What a context is for. But for the first, it is specialised: it sees few shapes, and is worth making fast for each.
-/// One for graphs runs plainly only to get ready for a capture.
-enum class Purpose { any_shape, common_shapes, graphs };
+/// What a context is for. A plain value.
+struct Purpose {
+  /// It sees few shapes, and is worth making fast for each.
+  bool specialised = false;
+  /// It runs plainly only to get ready for a capture.
+  bool for_graphs = false;
+};
 
 /// One lane's share of a model: the working memory of its contexts, which never overlap in time.
 /// One thread at a time, with its card current. Outlives its contexts.

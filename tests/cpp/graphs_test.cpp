@@ -127,6 +127,18 @@ TEST_F(OnRtx, LanesTakeTurnsAtNewShapes) {
   });
 }
 
+TEST_F(OnRtx, GraphsShareContextsWithGeneralKernelsWhereSpecialisedOnesAnswerOtherwise) {
+  // From the shape that the load captures, and from one that comes later.
+  for (const auto& [from, contexts] : {std::pair{1, 2}, std::pair{8, 4}}) {
+    const Plan plan("series max=1 drifts=" + std::to_string(from));
+    const Model model = plan.load();
+    for (int length = 5; length <= 12; ++length) model.warm_up({{1, length}});
+    EXPECT_EQ(plan.probe.live_contexts, contexts) << model;
+    for (int length = 4; length <= 12; ++length) EXPECT_TRUE(serves(model, plan.toy, {ramp({1, length})}));
+    EXPECT_EQ(model.stats().graph_hits, 9) << model;
+  }
+}
+
 TEST_F(OnRtx, GraphsThatDisturbEachOtherGetAContextEach) {
   const Plan plan("affine forgets=1");
   const Model model = plan.load();

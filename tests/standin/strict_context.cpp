@@ -48,6 +48,7 @@ struct Run {
   /// All that it touches on the card, the arena included.
   std::vector<Bytes> buffers;
   bool captured = false;
+  bool specialised = false;
   std::vector<Tensor> last_answer;
   std::string failure;
 
@@ -70,6 +71,8 @@ struct Run {
       failure = error.what();
       return;
     }
+    if (const std::int64_t from = toy.setting("drifts"); specialised && from != 0 && inputs[0].size() >= from)
+      last_answer.front().values<float>().front() += 100;
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       if (!outputs[i].empty()) std::memcpy(outputs[i].data(), last_answer[i].data(), last_answer[i].bytes());
     }
@@ -115,7 +118,8 @@ class Flights {
 /// One thread at a time, which it checks.
 class StrictContext final : public backend::trt::Context {
  public:
-  explicit StrictContext(std::shared_ptr<LoadedToy> loaded) : loaded_(std::move(loaded)), toy_(loaded_->toy) {
+  StrictContext(std::shared_ptr<LoadedToy> loaded, bool specialised)
+      : loaded_(std::move(loaded)), toy_(loaded_->toy), is_specialised_(specialised) {
     if (const std::int64_t bytes = toy_.setting("context")) own_memory_ = loaded_->card.allocate(Memory::card, bytes);
     ++loaded_->contexts;
     ++loaded_->probe.contexts_made;
@@ -225,6 +229,7 @@ class StrictContext final : public backend::trt::Context {
       --loaded_->compiling;
     }
     const std::shared_ptr<Run> run = freeze();
+    run->specialised = is_specialised_;
     run->captured = card.is_capturing(stream);
     require(!run->captured || !is_profiled_, "a profiler's events are captured");
     require(!run->captured || has_run_, "a capture is not preceded by a plain run of its shape");
@@ -336,6 +341,7 @@ class StrictContext final : public backend::trt::Context {
   std::shared_ptr<LoadedToy> loaded_;
   std::set<void*> aux_streams_;
   const Toy& toy_;
+  bool is_specialised_;
   Handle own_memory_;
   std::shared_ptr<Life> life_ = std::make_shared<Life>();
   std::atomic<bool> in_use_{false};
@@ -372,8 +378,8 @@ const ShapeRange& LoadedToy::range(const std::string& input, int profile) const 
   return toy.profiles[profile].at(input);
 }
 
-std::unique_ptr<backend::trt::Context> make_strict_context(std::shared_ptr<LoadedToy> loaded) {
-  return std::make_unique<StrictContext>(std::move(loaded));
+std::unique_ptr<backend::trt::Context> make_strict_context(std::shared_ptr<LoadedToy> loaded, bool specialised) {
+  return std::make_unique<StrictContext>(std::move(loaded), specialised);
 }
 
 }  // namespace treadle::standin

@@ -25,6 +25,7 @@ struct LoadedToy {
 /// Begins a call that may be failed on purpose: see sabotage.hpp.
 void attempt_tensorrt(const char* call);
 
-[[nodiscard]] std::unique_ptr<backend::trt::Context> make_strict_context(std::shared_ptr<LoadedToy> loaded);
+[[nodiscard]] std::unique_ptr<backend::trt::Context> make_strict_context(std::shared_ptr<LoadedToy> loaded,
+                                                                         bool specialised);
 
 }  // namespace treadle::standin

@@ -83,10 +83,10 @@ class StrictEngine final : public trt::Engine {
     return loaded_->arena_bytes(loaded_->range(toy_.inputs.front().name, profile).max);
   }
 
-  std::unique_ptr<trt::Context> create_context(bool /*specialised*/) override {
+  std::unique_ptr<trt::Context> create_context(bool specialised) override {
     loaded_->require_current();
     attempt_tensorrt("create_context");
-    return make_strict_context(loaded_);
+    return make_strict_context(loaded_, specialised);
   }
 
   void load_kernels(std::string_view /*kernels*/) override {

@@ -5,6 +5,7 @@
 //   context         bytes of the card that each context takes for itself
 //   alias           its first output shares the first input's memory
 //   stale           its graphs replay the answer that they were captured with
+//   drifts          its specialised kernels answer otherwise, from an input of this many elements
 //   wrong           its first output is off by this much
 //   plugin, host_code, vectorised, type   what a plan may need or hold that Treadle must explain
 #include "toys.hpp"

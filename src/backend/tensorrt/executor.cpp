@@ -19,7 +19,7 @@ bool depends_on_data(const Shape& shape) { return std::ranges::count(shape, -1) 
 std::size_t room_for(std::size_t bytes) { return 2 * aligned((bytes + 1) / 2); }
 
 std::shared_ptr<trt::Context> create_context(const LoadedPlan& plan, Purpose purpose) {
-  const auto create = [&]() -> device::Handle { return plan.engine->create_context(purpose != Purpose::any_shape); };
+  const auto create = [&]() -> device::Handle { return plan.engine->create_context(purpose.specialised); };
   return std::static_pointer_cast<trt::Context>(plan.context_footprint->make(plan.budget, create));
 }
 
@@ -30,7 +30,7 @@ class ProfileContext {
   ProfileContext(const LoadedPlan& plan, int profile, Purpose purpose, void* stream)
       : plan_(plan), profile_(profile), context_(create_context(plan, purpose)) {
     // TensorRT has no setting for the order, but a profiler's events lie between its kernels.
-    if (plan.kernel_order == device::KernelOrder::strict && purpose != Purpose::graphs) context_->attach_profiler();
+    if (plan.kernel_order == device::KernelOrder::strict && !purpose.for_graphs) context_->attach_profiler();
     if (profile != 0) context_->set_profile(profile, stream);
   }
 

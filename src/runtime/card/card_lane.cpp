@@ -13,7 +13,6 @@
 namespace treadle::runtime {
 namespace {
 
-using backend::Purpose;
 using device::Segment;
 
 // A tensor seen from its batch axis: `outer` runs of `inner` bytes make one row.
@@ -156,7 +155,7 @@ void CardLane::drain() {
 
 backend::Context& CardLane::plain_context(bool specialised) {
   std::unique_ptr<backend::Context>& context = contexts_[specialised ? 1 : 0];
-  if (!context) context = executor_->make_context(specialised ? Purpose::common_shapes : Purpose::any_shape);
+  if (!context) context = executor_->make_context({.specialised = specialised});
   return *context;
 }
 

@@ -55,8 +55,8 @@ class CardLane final : public BlockingLane {
   [[nodiscard]] trace::CardTimes last_card_times() const noexcept override { return card_times(started_); }
 
   /// A context to record with. The card must be current.
-  [[nodiscard]] std::shared_ptr<backend::Context> make_context() {
-    return executor_->make_context(backend::Purpose::graphs);
+  [[nodiscard]] std::shared_ptr<backend::Context> make_context(bool specialised) {
+    return executor_->make_context({.specialised = specialised, .for_graphs = true});
   }
   /// Runs these requests once, as a batch of `size`, and then captures that batch.
   /// Throws ModelError where it cannot be captured.

@@ -76,7 +76,7 @@ class GraphCapture::Attempt {
 
   // A lane's first graph needs an arena. Sizes are recorded from the largest down, and the arenas shrink with them.
   [[nodiscard]] bool can_afford(std::size_t lane, std::int64_t rows) const {
-    const bool has_context = owner_.share_contexts_ && !owner_.contexts_[lane].expired();
+    const bool has_context = owner_.shares_contexts() && !owner_.contexts_[lane].expired();
     const std::size_t bytes = bytes_a_row_ * rows + (has_context ? 0 : owner_.model_.engine.context_bytes());
     return lane == 0 ||
            (owner_.model_.budget.earmarked() + bytes <= most_bytes_ && owner_.allowance_.covers(lane, bytes));
@@ -88,9 +88,9 @@ class GraphCapture::Attempt {
       lanes_[lane] = std::make_unique<CardLane>(owner_.model_);
       fresh_lanes_.push_back(lane);
     }
-    std::shared_ptr<backend::Context> context = owner_.share_contexts_ ? owner_.contexts_[lane].lock() : nullptr;
+    std::shared_ptr<backend::Context> context = owner_.shares_contexts() ? owner_.contexts_[lane].lock() : nullptr;
     const std::size_t before = budget.earmarked() + (context ? 0 : owner_.model_.engine.context_bytes());
-    if (!context) owner_.contexts_[lane] = context = lanes_[lane]->make_context();
+    if (!context) owner_.contexts_[lane] = context = lanes_[lane]->make_context(owner_.way_ != Way::shared_and_general);
     CardLane::Recording recording =
         lanes_[lane]->record(std::move(context), rehearsal_.make_batch(rows, 0, false), rows);
     if (lane >= lanes_in_use_) bytes_a_row_ = (std::max(budget.earmarked(), before) - before) / rows;
@@ -154,10 +154,12 @@ std::unique_ptr<Graphs> GraphCapture::capture(const Preparation& preparation, Ca
     recheck_earlier(lanes);
     if (right) {
       std::unique_ptr<Graphs> graphs = attempt.take();
-      if (share_contexts_) earlier_.push_back({graphs.get(), preparation.samples, preparation.batching});
+      if (shares_contexts()) earlier_.push_back({graphs.get(), preparation.samples, preparation.batching});
       return graphs;
     }
-    if (!std::exchange(share_contexts_, false)) throw ModelError("a replay did not give the answers of a plain run");
+    if (way_ == Way::apart) throw ModelError("a replay did not give the answers of a plain run");
+    way_ = way_ == Way::shared ? Way::shared_and_general : Way::apart;
+    std::ranges::fill(contexts_, std::weak_ptr<backend::Context>());
   }
 }
 
@@ -170,7 +172,7 @@ bool GraphCapture::is_worth_keeping() const {
     sizes += graphs->recordings.size();
     bytes += samples.size() * (block_size(samples.request(0)) + block_size(samples.answer(0)));
   }
-  return share_contexts_ && sizes < most_sizes && bytes < most_bytes;
+  return shares_contexts() && sizes < most_sizes && bytes < most_bytes;
 }
 
 void GraphCapture::recheck_earlier(CardLanes& lanes) {

@@ -17,7 +17,7 @@ class GraphCapture {
       : model_(model),
         allowance_(allowance),
         all_lanes_(all_lanes),
-        share_contexts_(model.engine.compiles_for_each_shape()) {}
+        way_(model.engine.compiles_for_each_shape() ? Way::shared : Way::apart) {}
 
   /// Captures one shape on as many lanes as pay and are allowed, making lanes as needed, and checks the graphs.
   /// Throws ModelError, with the reason, where the model cannot be captured or its graphs answer wrongly.
@@ -28,19 +28,23 @@ class GraphCapture {
 
  private:
   class Attempt;
+  /// How graphs get their contexts, from the best way down. Specialised kernels may round too differently from a plain
+  /// run's, and graphs that share a context may disturb each other.
+  enum class Way { shared, shared_and_general, apart };
   struct Captured {
     Graphs* graphs;
     Samples samples;
     const Batching* batching;
   };
 
+  [[nodiscard]] bool shares_contexts() const noexcept { return way_ != Way::apart; }
   /// Withdraws and frees the graphs that no longer answer rightly, or that could not be checked.
   void recheck_earlier(CardLanes& lanes);
 
   CardModel model_;
   const Allowance& allowance_;
   bool all_lanes_;
-  bool share_contexts_;
+  Way way_;
   /// By lane, where contexts are shared. The graphs own them.
   std::vector<std::weak_ptr<backend::Context>> contexts_;
   /// The shapes captured with those contexts so far, which each later capture might disturb.
