@@ -35,9 +35,14 @@ def script(command: str, steps: journal.Steps) -> None:
     name, *arguments = command.split()
 
     def run() -> dict[str, str]:
-        done = subprocess.run([sys.executable, HERE / f"{name}.py", *arguments], stdout=subprocess.PIPE, text=True)
-        print(done.stdout, flush=True)
-        return {"printed": done.stdout} | ({"error": f"ended with status {done.returncode}"} if done.returncode else {})
+        printed = ""
+        with subprocess.Popen(
+            [sys.executable, "-u", HERE / f"{name}.py", *arguments], stdout=subprocess.PIPE, text=True
+        ) as done:
+            for line in done.stdout:
+                print(line, end="", flush=True)
+                printed += line
+        return {"printed": printed} | ({"error": f"ended with status {done.returncode}"} if done.returncode else {})
 
     steps("script", 0, run, PART_LIMIT)
 

@@ -168,30 +168,24 @@ class Cells:
         engine = by_hand.TensorRT(plan(work.source)) if work.example is None else by_hand.PyTorch(self.module)
         streams = {work.best_rows: (2, 4) if work.best_rows > 1 else (work.graphs // 2, work.graphs)}
         steps("ceiling", 0, lambda: {"rate": by_hand.ceiling(engine, requests[0], streams)}, LOAD_LIMIT)
-        self.with_graphs("graphs", peers.make_workers(engine, requests[0], 1, work.graphs))
-        if work.example is None and any(-1 in spec.shape for spec in self.inputs):
-            self.with_graphs("graphs, own caches", peers.make_workers(engine, requests[0], 1, work.graphs, True))
-        cells = self.peer_cells
+        has_batch_axis = work.example is None and any(-1 in spec.shape for spec in self.inputs)
+        for kind in ("graphs", "graphs, own caches") if has_batch_axis else ("graphs",):
+            steps(f"by hand: {kind}", 0, functools.partial(self.with_graphs, engine, kind), LOAD_LIMIT)
         if work.rows:
-            workers = {rows: peers.make_workers(engine, requests[0], rows, peers.BATCHER_THREADS) for rows in work.rows}
-            largest = workers[work.rows[-1]]
-            cells("map: batches", [1], lambda _: stream(peers.pipelined(largest, itertools.cycle(requests))))
-            torch.cuda.synchronize()
-            batcher, many = peers.GreedyBatcher(workers), [count for count in work.callers if count in (8, 32, 128)]
-            cells("threads: batcher", many, lambda count: python_threads(calling(batcher, requests), count))
-            cells("asyncio: batcher", self.few_callers[1:], lambda count: tasks(batcher.submit, requests, count))
+            steps("by hand: batches", 0, functools.partial(self.with_batches, engine), LOAD_LIMIT)
         if work.example is None:
             if len(work.callers) > len(CALLERS):
-                lock = by_hand.locked(by_hand.Worker(engine.context(), requests[0]))
-                cells("threads: one lock", (1, 128), lambda count: python_threads(calling(lock, requests), count))
+                lock = calling(by_hand.locked(by_hand.Worker(engine.context(), requests[0])), requests)
+                self.peer_cells("threads: one lock", (1, 128), functools.partial(python_threads, lock))
             engine.save_kernels()
 
     def peer_cells(self, way: str, counts: Any, measure: Callable[[int], Result]) -> None:
         for count in counts if way.partition(":")[0] in self.work.ways else ():
             self.steps(way, count, functools.partial(measure, count))
 
-    def with_graphs(self, kind: str, graphs: list[peers.BatchWorker]) -> None:
+    def with_graphs(self, engine: Any, kind: str) -> None:
         work, requests, cells = self.work, self.requests, self.peer_cells
+        graphs = peers.make_workers(engine, requests[0], 1, work.graphs, own_caches=kind != "graphs")
         self.steps(f"agreement of {kind}", 0, lambda: self.check(graphs[0](*requests[0])))
 
         def executor(count: int) -> Result:
@@ -203,7 +197,22 @@ class Cells:
         cells(f"threads: {kind}", few, lambda count: python_threads(by_hand.per_thread(graphs, requests), count))
         cells(f"asyncio: {kind}", [count for count in (1, 8, 32) if count <= 8 or not work.rows], executor)
         cells(f"map: {kind}", [1], lambda _: stream(peers.pipelined(graphs[:8], itertools.cycle(requests))))
+        cells(f"map: {kind}, in threads", [1], lambda _: stream(peers.in_threads(graphs, itertools.cycle(requests))))
         self.bursts(f"bursts: {kind}", lambda due: peers.graphs_from_cpp(graphs, requests, BURST_SECONDS, due))
+
+    def with_batches(self, engine: Any) -> None:
+        work, requests, cells = self.work, self.requests, self.peer_cells
+        workers = {rows: peers.make_workers(engine, requests[0], rows, peers.BATCHER_THREADS) for rows in work.rows}
+
+        def up_to(most: int) -> None:
+            kind, many = f"batcher of {most}", [count for count in work.callers if count in (8, 32, 64, 128)]
+            cells(f"map: {kind}", [1], lambda _: stream(peers.pipelined(workers[most], itertools.cycle(requests))))
+            batcher = peers.GreedyBatcher({rows: own for rows, own in workers.items() if rows <= most})
+            cells(f"threads: {kind}", many, lambda count: python_threads(calling(batcher, requests), count))
+            cells(f"asyncio: {kind}", self.few_callers[1:], lambda count: tasks(batcher.submit, requests, count))
+
+        for most in work.rows[1:]:
+            up_to(most)
 
     def check(self, answer: Any) -> None:
         """Raises unless `answer` is the one that Treadle gave in this process."""

@@ -3,7 +3,7 @@
 import math
 import pathlib
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from journal import Record
 from matrix_works import BURST_PERCENTS, CALLERS, CURVE, ON_CARD, WORKS
@@ -43,9 +43,22 @@ class Results:
         """By number of callers."""
         return {key[2]: one["rate"] for key, one in self.records.items() if key[:2] == (part, way) and "rate" in one}
 
+    def best_kinds(self, part: str, way: str, merit: Callable[[Record], float]) -> dict[int, Record]:
+        """By size, the best of a hand-written way's kinds, such as "threads: graphs" and its "own caches"."""
+        kinds = [one for key, one in self.records.items() if key[0] == part and key[1].startswith(way)]
+        ranked = sorted(kinds, key=lambda one: (one["size"], merit(one) if "rate" in one else -math.inf))
+        return {one["size"]: one for one in ranked}
+
+    def has_all_peers(self, part: str) -> bool:
+        failed = [key[1] for key, one in self.records.items() if key[0] == part and "error" in one]
+        return bool(self.get(part, "part")) and not any(way.startswith(("part", "by hand")) for way in failed)
+
     def peer(self, part: str, way: str, callers: float) -> float:
-        """The best with that many callers or fewer, as anyone can make the others wait. Zero if there is none."""
-        kinds = tuple(f"{kind}:" for kind in PEERS.get(way, ()))
+        """The best with that many callers or fewer, as anyone can make the others wait.
+
+        Zero if there is none, or if the best may be one that never ran.
+        """
+        kinds = tuple(f"{kind}:" for kind in PEERS.get(way, ()) if self.has_all_peers(part))
         return max(
             (
                 record.get("rate", 0)
@@ -171,13 +184,15 @@ def bursts(results: Results) -> str:
             return "failed" if record else ""
         return f"{latency(record)} ({min(1, record['rate'] / record['offered']):.0%})"
 
-    rows = [
-        [work.title, label, *(cell(results.get(part, way, percent)) for percent in BURST_PERCENTS)]
-        for part, work in WORKS.items()
-        for way, label in (("bursts", "Treadle"), ("bursts: graphs", "by hand"))
-        if results.get(part, way, BURST_PERCENTS[0])
-    ]
-    return table(["model", "", *(f"{percent}%" for percent in BURST_PERCENTS)], rows)
+    def rows() -> Iterator[list[str]]:
+        for part, work in WORKS.items():
+            ours = {percent: results.get(part, "bursts", percent) for percent in BURST_PERCENTS}
+            theirs = results.best_kinds(part, "bursts: graphs", lambda one: -one["median"])
+            for label, records in {"Treadle": ours, "by hand": theirs}.items():
+                if any(records.values()):
+                    yield [work.title, label, *(cell(records.get(percent, {})) for percent in BURST_PERCENTS)]
+
+    return table(["model", "", *(f"{percent}%" for percent in BURST_PERCENTS)], rows())
 
 
 def growth(results: Results) -> str:
@@ -206,7 +221,9 @@ def draw(results: Results, path: pathlib.Path) -> None:
     for panel, (part, engine) in zip(panels, CURVES.items(), strict=True):
         panel.axhline(results.limits(part)["engine"], color="black", ls="--", lw=1, label="the engine's ceiling")
         for way, (label, colour) in lines.items():
-            if points := results.rates(part, way):
+            kinds = results.best_kinds(part, way, lambda one: one["rate"])
+            theirs = {size: one["rate"] for size, one in kinds.items() if "rate" in one}
+            if points := theirs if ":" in way else results.rates(part, way):
                 panel.plot(list(points), list(points.values()), "o-", color=colour, markersize=4, label=label)
         panel.set_xscale("log", base=2)
         panel.set_xticks(CURVE, [str(count) for count in CURVE])

@@ -72,11 +72,24 @@ def in_executor(workers: Sequence[GraphWorker]) -> Iterator[Callable[..., Any]]:
 def pipelined(workers: Sequence[BatchWorker], requests: Iterable[Request]) -> Iterator[list[np.ndarray]]:
     """For `map`: one thread fills the next batch while the others run."""
     rows, source, running = len(workers[0].host_inputs[0]), iter(requests), collections.deque[BatchWorker]()
-    for worker in itertools.cycle(workers):
-        if len(running) == len(workers):
-            yield from running.popleft().finish_batch(rows)
-        worker.start_batch(list(itertools.islice(source, rows)))
-        running.append(worker)
+    try:
+        for worker in itertools.cycle(workers):
+            if len(running) == len(workers):
+                yield from running.popleft().finish_batch(rows)
+            worker.start_batch(list(itertools.islice(source, rows)))
+            running.append(worker)
+    finally:
+        torch.cuda.synchronize()  # Or their contexts might be freed while they run.
+
+
+def in_threads(workers: Sequence[GraphWorker], requests: Iterable[Request]) -> Iterator[list[np.ndarray]]:
+    """For `map`: a thread for each worker, which spreads the copies over the cores."""
+    call, running = pooled(workers), collections.deque[concurrent.futures.Future[Any]]()
+    with concurrent.futures.ThreadPoolExecutor(len(workers)) as executor:
+        for request in requests:
+            running.append(executor.submit(call, *request))
+            if len(running) > 2 * len(workers):
+                yield running.popleft().result()
 
 
 class GreedyBatcher:

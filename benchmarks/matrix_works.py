@@ -18,8 +18,9 @@ class Work(NamedTuple):
     example: tuple[str, tuple[int, ...]] | None = None
     ways: tuple[str, ...] = IN_PROCESS
     callers: tuple[int, ...] = CALLERS
-    #: The batch sizes of the hand-written batcher, and the size at which the engine is fastest.
+    #: The batch sizes of the hand-written batcher. Each but the first is tried as its largest.
     rows: tuple[int, ...] = ()
+    #: The size at which the engine is fastest.
     best_rows: int = 1
     #: The most threads that get a graph each. Past these, more only slow each other.
     graphs: int = 16
@@ -30,7 +31,7 @@ class Work(NamedTuple):
 
 IMAGE = ("float32", (1, 3, 224, 224))
 CLIP = ("float32", (1, 3, 32, 512, 512))
-RESNET = Work("ResNet-50", "resnet", rows=(8, 32), best_rows=64)
+RESNET = Work("ResNet-50", "resnet", rows=(8, 32, 64), best_rows=64)
 
 WORKS = {
     "resnet": RESNET._replace(ways=IN_PROCESS + ON_CARD + ELSEWHERE, callers=CURVE, bursts=True),
@@ -38,7 +39,7 @@ WORKS = {
     "resnet_torch": RESNET._replace(
         title="ResNet-50 on PyTorch", source="ResNet50", example=IMAGE, ways=IN_PROCESS + ON_CARD, callers=CURVE
     ),
-    "transformer": Work("ViT-B/16 on PyTorch", "VisionTransformer", IMAGE, rows=(8, 32), best_rows=64, graphs=8),
+    "transformer": Work("ViT-B/16 on PyTorch", "VisionTransformer", IMAGE, rows=(8, 32, 64), best_rows=64, graphs=8),
     "segmenter": Work("a U-Net", "segmenter", ways=(*IN_PROCESS, "isolated"), best_rows=8, requests=32),
     "ranker": Work("a ranker of 30 inputs", "ranker", ways=(*IN_PROCESS, "isolated"), rows=(16, 64), best_rows=64),
     "clips": Work("100 MB clips on PyTorch", "ClipClassifier", CLIP, callers=(1, 8, 128), graphs=8, requests=8),

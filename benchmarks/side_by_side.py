@@ -28,6 +28,7 @@ Contenders = dict[str, Callable[[], tuple[Calls, object]]]
 CALLERS = 32
 RANDOM = np.random.default_rng(0)
 BUCKETS = (32, 64, 128, 192, 256)
+CACHES = {False: "", True: ", own caches"}
 
 
 def measure_one(contenders: Callable[[], Contenders], what: str, seconds: float) -> None:
@@ -48,8 +49,10 @@ def sentence(length: int) -> by_hand.Request:
     return RANDOM.integers(30000, size=(1, length)), np.ones((1, length), np.int64)
 
 
-def padding_to_buckets(engine: by_hand.TensorRT, buckets: tuple[int, ...]) -> Callable[..., Any]:
-    workers = {bucket: by_hand.GraphWorker(engine.context(), sentence(bucket)) for bucket in buckets}
+def padding_to_buckets(
+    engine: by_hand.TensorRT, buckets: tuple[int, ...], own_caches: bool = False
+) -> Callable[..., Any]:
+    workers = {bucket: by_hand.GraphWorker(engine.context(own_caches), sentence(bucket)) for bucket in buckets}
 
     def call(*request: np.ndarray) -> Any:
         length = request[0].shape[1]
@@ -72,9 +75,10 @@ def text() -> None:
     engine = by_hand.TensorRT(path)
     alone = by_hand.locked(padding_to_buckets(engine, BUCKETS))
     report("a graph per bucket, and one lock", python_threads(calling(alone, requests, False), 64))
-    pool = by_hand.pooled([padding_to_buckets(engine, BUCKETS) for _ in range(8)])
-    report("8 workers with a graph per bucket", python_threads(calling(pool, requests, False), 64))
-    del pool
+    for own_caches, note in CACHES.items():
+        pool = by_hand.pooled([padding_to_buckets(engine, BUCKETS, own_caches) for _ in range(8)])
+        report(f"8 workers with a graph per bucket{note}", python_threads(calling(pool, requests, False), 64))
+        del pool
     graphs = [padding_to_buckets(engine, BUCKETS[-1:]) for _ in range(16)]
     report("a graph per thread at 256, 16 threads", python_threads(by_hand.per_thread(graphs, requests, False), 16))
     engine.save_kernels()
@@ -143,9 +147,11 @@ def sequences() -> None:
     zeros = np.zeros((2, 1, 128), np.float32)
     graphs = [by_hand.GraphWorker(engine.context(), (chunk, zeros)) for _ in range(count)]
     report("a graph per thread", python_threads(lambda thread: carrying_state(graphs[thread]), count))
-    for workers in (1, 4):
-        pool = by_hand.pooled(graphs[:workers])
-        report(f"{workers} shared graph(s)", python_threads(lambda _, pool=pool: carrying_state(pool), count))
+    specialised = [by_hand.GraphWorker(engine.context(own_cache=True), (chunk, zeros)) for _ in range(4)]
+    shared = {"one shared graph": graphs[:1], "4 shared graphs": graphs[:4], "4 shared graphs, own caches": specialised}
+    for what, workers in shared.items():
+        pool = by_hand.pooled(workers)
+        report(what, python_threads(lambda _, pool=pool: carrying_state(pool), count))
     engine.save_kernels()
 
 

@@ -53,10 +53,33 @@ def test_a_cell_is_held_against_the_best_peer_with_no_more_callers():
     rates = {("threads", 8): 300, ("threads: graphs", 4): 200, ("threads: graphs", 8): 100, ("threads: x", 9): 900}
     records = [{"part": "mnist", "way": way, "size": size, "rate": rate} for (way, size), rate in rates.items()]
     records += [{"part": "mnist", "way": "threads", "size": 1, "error": "no"}]
-    records += [{"part": "mnist", "way": "ceiling", "size": 0, "rate": 1000}]
+    records += [
+        {"part": "mnist", "way": "ceiling", "size": 0, "rate": 1000},
+        {"part": "mnist", "way": "part", "size": 0},
+    ]
     assert "| MNIST | threads | failed | 300 (1.50) |  |  | 30% |" in matrix_page.interfaces(
         matrix_page.Results(records)
     )
+
+
+@pytest.mark.parametrize(
+    "ending", [[], [{"way": "part", "error": "no"}], [{"way": "part"}, {"way": "by hand: batches", "error": "no"}]]
+)
+def test_there_is_no_ratio_where_some_peers_never_ran(ending):
+    import matrix_page
+
+    records = [{"way": "map", "size": 1, "rate": 300}, {"way": "map: graphs", "size": 1, "rate": 100}, *ending]
+    results = matrix_page.Results({"part": "ranker", "size": 0} | one for one in records)
+    assert results.cell("ranker", "map", 1) == "300"
+
+
+def test_bursts_are_held_against_the_quicker_kind_of_graph():
+    import matrix_page
+
+    same = {"part": "resnet", "size": 30, "rate": 9, "offered": 9, "p99": 0.009}
+    medians = {"bursts: graphs": 0.003, "bursts: graphs, own caches": 0.002}
+    results = matrix_page.Results(same | {"way": way, "median": median} for way, median in medians.items())
+    assert "| by hand | 2, 9 (100%) |" in matrix_page.bursts(results)
 
 
 def test_the_page_says_what_the_saved_results_do():
@@ -74,6 +97,7 @@ def test_inputs_on_the_card_are_not_held_against_peers_that_cross_the_bus():
     records = [
         {"part": "resnet", "way": way, "size": 64, "rate": 200} for way in ("threads: graphs", "threads, on the card")
     ]
+    records += [{"part": "resnet", "way": "part", "size": 0}]
     assert matrix_page.Results(records).cell("resnet", "threads, on the card", 64) == "200"
 
 
