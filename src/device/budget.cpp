@@ -13,9 +13,10 @@ namespace treadle::device {
 Handle Budget::charge(std::size_t bytes) {
   const std::size_t marked = earmarking_thread_ == std::this_thread::get_id() ? bytes : 0;
   if (marked > 0 && earmarked_ + marked > most_earmarked_) {
-    throw OutOfMemory(fmt::format("graphs need {} more bytes on the card, and hold {} of their {} of the limit", bytes,
-                                  earmarked_.load(), most_earmarked_),
-                      bytes);
+    throw OutOfMemory(
+        fmt::format("graphs need {} more bytes on the card, and hold {}; under this limit they may have {}", bytes,
+                    earmarked_.load(), most_earmarked_),
+        bytes);
   }
   std::size_t before = used_;
   do {

@@ -19,7 +19,7 @@ Handle Footprint::make(Budget& budget, const std::function<Handle()>& create) {
   // Refused beforehand where possible, as the driver may keep what is made in vain.
   Handle charged = budget.charge(bytes());
   Handle made = make_and_read(budget, create);
-  confirm_first_reading(budget, create);
+  confirm_reading(budget, create);
   charged.reset();
   const auto both = std::make_shared<std::pair<Handle, Handle>>(budget.charge(bytes()), std::move(made));
   return {both, both->second.get()};
@@ -47,10 +47,10 @@ void Footprint::record(std::size_t reading) {
   median_ = sorted[(sorted.size() - 1) / 2];
 }
 
-void Footprint::confirm_first_reading(Budget& budget, const std::function<Handle()>& create) {
+void Footprint::confirm_reading(Budget& budget, const std::function<Handle()>& create) {
   {
     const std::scoped_lock lock(mutex_);
-    if (readings_.empty() || readings_.front() == 0 || std::exchange(has_tried_to_confirm_, true)) return;
+    if (readings_.empty() || readings_.back() == 0 || bytes() > 0) return;
   }
   try {
     Handle second = make_and_read(budget, create);
@@ -59,7 +59,7 @@ void Footprint::confirm_first_reading(Budget& budget, const std::function<Handle
     second.reset();
     ceiling_ = std::max(before, budget.device().memory().free) - before;
   } catch (const Error&) {
-    return;  // The card may have room for only one.
+    return;  // The card may have room for only one, until later.
   }
 }
 

@@ -30,7 +30,8 @@ class Footprint {
  private:
   Handle make_and_read(Budget& budget, const std::function<Handle()>& create);
   void record(std::size_t reading);
-  void confirm_first_reading(Budget& budget, const std::function<Handle()>& create);
+  /// Makes a second one, if the last seemed to take memory and none is charged yet.
+  void confirm_reading(Budget& budget, const std::function<Handle()>& create);
 
   Afterwards afterwards_;
   std::atomic<std::size_t> ceiling_;
@@ -38,7 +39,6 @@ class Footprint {
   /// Each object holds a copy, and so they are counted.
   Handle alive_ = std::make_shared<char>();
   std::mutex mutex_;
-  bool has_tried_to_confirm_ = false;
   long most_alive_ = 0;
   std::deque<std::size_t> readings_;
 };

@@ -52,15 +52,15 @@ void LanePool::drop_queued(const std::exception_ptr& reason) {
   finish_dropped(dropped, reason);
 }
 
-bool LanePool::trim() {
-  std::vector<std::unique_ptr<BlockingLane>> idle;  // Freed after the lock is let go.
+void LanePool::trim() {
+  const std::scoped_lock turn(trimming_);
+  std::vector<std::unique_ptr<BlockingLane>> idle;  // Freed after the next lock is let go.
   const std::scoped_lock lock(mutex_);
   for (Slot& slot : slots_) {
     if (slot.busy || !slot.lane) continue;
     idle.push_back(std::move(slot.lane));
     slot.has_run = false;
   }
-  return !idle.empty();
 }
 
 void LanePool::release() {
@@ -160,13 +160,13 @@ std::exception_ptr LanePool::attempt(Slot& slot, Requests requests, bool for_thi
   }
 }
 
-// Lanes keep the memory of their earlier batches, which may be all that this one lacks. False if they have none.
+// Lanes keep the memory of their earlier batches, which may be all that this one lacks. False if nobody wants it
+// any more.
 bool LanePool::run_with_all_memory(Slot& slot, Requests requests) {
   slot.lane.reset();
   const auto busy_lanes = [&] { return std::ranges::count(slots_, true, &Slot::busy); };
   std::unique_lock lock(mutex_);
-  const bool had_company = busy_lanes() > 1;
-  const bool had_run = std::exchange(slot.has_run, false);
+  slot.has_run = false;
   ++starved_;
   lock.unlock();
   const std::scoped_lock turn(starved_turn_);
@@ -181,7 +181,7 @@ bool LanePool::run_with_all_memory(Slot& slot, Requests requests) {
   for (; others_are_running(); std::this_thread::sleep_for(std::chrono::microseconds(200))) {
     if (is_exiting() || std::ranges::all_of(requests, &schedule::Job::is_abandoned)) return false;
   }
-  if (!trim() && !had_company && !had_run) return false;
+  trim();
   run_on(slot, requests);
   return true;
 }

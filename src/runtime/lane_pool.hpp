@@ -39,8 +39,8 @@ class LanePool {
   bool try_run_here(std::unique_ptr<Request>& request);
   /// Ends the queued requests with `reason`; or, given none, clears out those that have ended already.
   void drop_queued(const std::exception_ptr& reason);
-  /// Frees the memory of the lanes that are idle, and says whether there were any.
-  bool trim();
+  /// Frees the memory of the lanes that are idle, and waits for what another thread is freeing.
+  void trim();
   /// Joins the threads and frees the lanes. Nothing may be queued or running.
   void release();
 
@@ -78,6 +78,7 @@ class LanePool {
   /// Busy lanes that are short of memory. They take turns, and no batch starts meanwhile.
   int starved_ = 0;
   std::mutex starved_turn_;
+  std::mutex trimming_;
 };
 
 }  // namespace treadle::runtime

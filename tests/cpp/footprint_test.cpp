@@ -28,7 +28,7 @@ struct Footprints : testing::Test {
 
 TEST_F(Footprints, AnotherProgramsAllocationIsNotCharged) {
   EXPECT_EQ(charges(Footprint::Afterwards::freed, {900, 20, 20, 700, 20}), (Shape{20, 20, 20, 20}));
-  EXPECT_EQ(charges(Footprint::Afterwards::freed, {900, 0, 0, 700, 0}), (Shape{0, 0, 0, 0}));
+  EXPECT_EQ(charges(Footprint::Afterwards::freed, {900, 0, 0, 700, 0}), (Shape{0, 0, 0}));
 }
 
 TEST_F(Footprints, OneInRecycledMemoryIsChargedAsTheOthersWere) {
@@ -64,13 +64,23 @@ TEST_F(Footprints, ACardWithRoomForOnlyOneGetsIt) {
   EXPECT_TRUE(footprint.make(budget, [&] { return card.allocate(device::Memory::card, 70 * mebibyte); }));
 }
 
+TEST_F(Footprints, OneThatCouldNotBeConfirmedOnAFullCardIsChargedOnceThereIsRoom) {
+  Footprint footprint(Footprint::Afterwards::freed);
+  const auto create = [&] { return card.allocate(device::Memory::card, 70 * mebibyte); };
+  card.set_capacity(100 * mebibyte);
+  const device::Handle first = footprint.make(budget, create);
+  card.set_capacity(1000 * mebibyte);
+  const device::Handle second = footprint.make(budget, create);
+  EXPECT_EQ(budget.used(), 70 * mebibyte);
+}
+
 TEST(Budgets, AnEarmarkBindsOnlyItsThreadAndCountsOnlyItsCharges) {
   device::Budget budget(fresh_card(), 100);
   device::Handle others;
   const device::Handle earmarking = budget.earmark(30);
   std::thread([&] { others = budget.charge(60); }).join();
   device::Handle own = budget.charge(30);
-  EXPECT_TRUE(fails<OutOfMemory>([&] { std::ignore = budget.charge(1); }, {"their 30"}));
+  EXPECT_TRUE(fails<OutOfMemory>([&] { std::ignore = budget.charge(1); }, {"may have 30"}));
   own.reset();
   EXPECT_EQ(budget.earmarked(), 0);
 }

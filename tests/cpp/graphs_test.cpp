@@ -152,6 +152,29 @@ TEST_F(OnRtx, AGraphThatALaterShapeDisturbsIsWithdrawn) {
   for (int length = 1; length <= 32; ++length) EXPECT_TRUE(serves(model, plan.toy, {ramp({1, length})}));
 }
 
+TEST_F(OnRtx, OnceAShapeHasDisturbedAnotherLaterOnesGetTheirOwnContexts) {
+  const Plan plan("series max=1 forgets=1");
+  const Model model = plan.load();
+  for (const int length : {5, 6, 7, 8, 4}) model.warm_up({{1, length}});
+  for (int length = 4; length <= 8; ++length) EXPECT_TRUE(serves(model, plan.toy, {ramp({1, length})}));
+  EXPECT_EQ(model.stats().graph_hits, 5) << model;
+}
+
+TEST_F(OnRtx, ShapesThatGetNoGraphsAreAllNamedAndCostLaterOnesNothing) {
+  const Plan plan("series max=1 drifts=8 context=" + std::to_string(16 * mebibyte));
+  const Model model = treadle::load(plan.path, on(fresh_card(), {.memory_limit = 60 * mebibyte}));
+  for (const int length : {9, 10, 5}) model.warm_up({{1, length}});
+  EXPECT_TRUE(mentions(model.describe(), {"none for [1, 9]", "none for [1, 10]"}));
+  EXPECT_TRUE(serves(model, plan.toy, {ramp({1, 5})}));
+  EXPECT_EQ(model.stats().graph_hits, 1) << model;
+}
+
+TEST_F(OnRtx, LanesThatALimitHasNoRoomForDoNotShrinkTheBatches) {
+  const Plan plan("affine max=64 context=" + std::to_string(16 * mebibyte));
+  const Model model = treadle::load(plan.path, on(fresh_card(), {.memory_limit = 60 * mebibyte, .lanes = 4}));
+  EXPECT_TRUE(mentions(model.describe(), {"64x1;", "`memory_limit`"}));
+}
+
 TEST_F(OnRtx, WithdrawnGraphsAreFreedAndReported) {
   const Plan plan("series max=1 forgets=1");
   const Model model = plan.load();

@@ -137,6 +137,17 @@ TEST(CardMemory, GraphsLeaveRoomUnderALimitForOtherShapes) {
   }
 }
 
+TEST(CardMemory, WarmUpsUnderALimitFailNoRequestThatFits) {
+  const Plan plan("series max=1 longest=64" + costly_contexts);
+  const Model model = treadle::load(plan.path, on(fresh_card(), {.memory_limit = 60 * mebibyte}));
+  in_parallel(4, [&](int thread) {
+    for (int call = 0; call < (sanitised ? 50 : 1000); ++call) {
+      if (thread == 0 && call % 4 == 0) model.warm_up({{1, 4}});
+      ASSERT_TRUE(serves(model, plan.toy, {ramp({1, 40 + thread})}));
+    }
+  });
+}
+
 TEST(CardMemory, GraphsLeaveRoomForAShapeTensorsOtherValues) {
   const Plan plan("tile" + costly_contexts);
   const Model model = plan.load(on(fresh_card(), {.memory_limit = 20 * mebibyte}));

@@ -153,9 +153,9 @@ class Engine10:
     def get_device_memory_size_for_profile_v2(self, profile):
         return self._strict.device_memory_size(profile)
 
-    def create_execution_context(self, strategy):
+    def create_execution_context(self, strategy, specialised=False):
         _standin.require(strategy is ExecutionContextAllocationStrategy.USER_MANAGED, "a context has its own arena")
-        return Context(self._strict.create_context(False), self._recorder)
+        return Context(self._strict.create_context(specialised), self._recorder)
 
 
 class Engine11(Engine10):
@@ -168,9 +168,9 @@ class EngineRtx(Engine10):
         return RuntimeConfig()
 
     def create_execution_context(self, config):
-        seen[config.dynamic_shapes_kernel_specialization_strategy.name] += 1
+        seen[strategy := config.dynamic_shapes_kernel_specialization_strategy.name] += 1
         config._cache._kernels = config._cache._kernels or b"kernels"
-        return super().create_execution_context(config._allocation)
+        return super().create_execution_context(config._allocation, strategy == "EAGER")
 
 
 class RuntimeConfig:

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <map>
 #include <mutex>
 
 #include "core/layout.hpp"
@@ -86,13 +87,12 @@ class CardReplica final : public Replica, Dispatcher::Client, RequestQueue {
       if (!capture_) capture_.emplace(model_, allowance_, lanes_given_);
       std::unique_ptr<Graphs> graphs =
           card_.explaining_faults([&] { return capture_->capture(preparation, graph_lanes_.lend()); });
-      graphs->description =
-          fmt::format("{}: {}{}", preparation.samples.describe(), describe_costs(graphs->costs),
-                      graphs->is_rationed ? "; lanes held back to leave memory, which `lanes` overrides" : "");
+      graphs->description = fmt::format("{}: {}{}", preparation.samples.describe(), describe_costs(graphs->costs),
+                                        graphs->is_rationed ? why_lanes_are_few() : "");
       graphs_.push_back(graphs.get());
       publish(std::move(graphs));
       const std::scoped_lock lock(failure_mutex_);
-      if (failed_key_ == preparation.key) failure_.clear();
+      failures_.erase(preparation.key);
       return true;
     } catch (const ModelError& error) {
       failure = error.what();
@@ -100,9 +100,8 @@ class CardReplica final : public Replica, Dispatcher::Client, RequestQueue {
       failure = error.what();
     }
     const std::scoped_lock lock(failure_mutex_);
-    failed_key_ = preparation.key;
-    failure_ = fmt::format("none for {}, which runs without: {}", preparation.samples.describe(),
-                           failure.substr(0, failure.find('\n')));
+    failures_[preparation.key] = fmt::format("none for {}, which runs without: {}", preparation.samples.describe(),
+                                             failure.substr(0, failure.find('\n')));
     return true;
   }
 
@@ -143,7 +142,7 @@ class CardReplica final : public Replica, Dispatcher::Client, RequestQueue {
       }
     }
     const std::scoped_lock lock(failure_mutex_);
-    if (!failure_.empty()) graphs += fmt::format("  graphs    {}\n", failure_);
+    for (const auto& [key, failure] : failures_) graphs += fmt::format("  graphs    {}\n", failure);
     if (graphs.empty())
       graphs =
           wants_graphs_ ? "  graphs    none, as no shape is known yet; see warm_up\n" : "  graphs    off, as asked\n";
@@ -165,6 +164,12 @@ class CardReplica final : public Replica, Dispatcher::Client, RequestQueue {
 
   std::unique_ptr<CardLane> make_lane() {
     return card_.explaining_faults([&] { return std::make_unique<CardLane>(model_); });
+  }
+
+  [[nodiscard]] std::string_view why_lanes_are_few() const {
+    if (budget_.limit() != 0) return "; lanes held back to keep within `memory_limit`";
+    return lanes_given_ ? "; lanes held back, as the card is full"
+                        : "; lanes held back to leave memory, which `lanes` overrides";
   }
 
   // Lanes that a limit has no room for would take each other's contexts.
@@ -218,9 +223,8 @@ class CardReplica final : public Replica, Dispatcher::Client, RequestQueue {
   std::optional<GraphCapture> capture_;
 
   mutable std::mutex failure_mutex_;
-  /// Why the last shape that has no graphs has none.
-  std::string failure_;
-  std::string failed_key_;
+  /// By key, why each shape that has no graphs has none.
+  std::map<std::string, std::string> failures_;
 };
 
 }  // namespace

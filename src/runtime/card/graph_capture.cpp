@@ -1,6 +1,7 @@
 #include "runtime/card/graph_capture.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 #include "core/layout.hpp"
 #include "runtime/lifetime.hpp"
@@ -39,20 +40,26 @@ class GraphCapture::Attempt {
     if (graphs_) forget();
   }
 
-  /// Where memory runs out, it settles for smaller batches and fewer lanes.
+  /// Where memory runs out, it settles for fewer lanes, and then for smaller batches.
   const Graphs& calibrate(std::vector<std::int64_t> sizes, int most_lanes) {
     const auto measured = [&](std::int64_t rows, int lanes) { return measure(rows, lanes); };
     const auto settled = [&](const schedule::Costs::Size& size) { keep_only(size.rows, size.lanes()); };
-    for (int most = owner_.all_lanes_ ? static_cast<int>(lanes_.size()) : most_lanes;; most = (most + 1) / 2) {
+    for (int most = owner_.all_lanes_ ? static_cast<int>(lanes_.size()) : most_lanes;;) {
       try {
         // A few lanes at least, in case other work on the card spoils the measurements.
         graphs_->costs =
             schedule::calibrate(sizes, owner_.all_lanes_ ? most : std::min(most, 4), most, measured, settled);
         return *graphs_;
       } catch (const OutOfMemory&) {
-        if (sizes.size() == 1 && most == 1) throw;
+        const int tried = std::exchange(lanes_tried_, 0);
+        if (tried <= 1 && sizes.size() == 1) throw;
         forget();
-        sizes.resize((sizes.size() + 1) / 2);
+        if (tried > 1) {
+          most = (tried + 1) / 2;
+          graphs_->is_rationed = true;
+        } else {
+          sizes.resize((sizes.size() + 1) / 2);
+        }
       }
     }
   }
@@ -69,6 +76,7 @@ class GraphCapture::Attempt {
         graphs_->is_rationed = true;
         return std::nullopt;
       }
+      lanes_tried_ = std::max(lanes_tried_, static_cast<int>(lane) + 1);
       recordings.push_back(record(lane, rows));
     }
     return rehearsal_.time(*graphs_, lanes_, rows, count);
@@ -125,6 +133,7 @@ class GraphCapture::Attempt {
   std::vector<std::size_t> fresh_lanes_;
   /// By the sizes settled so far. A smaller size has at least as many.
   std::size_t lanes_in_use_ = 0;
+  int lanes_tried_ = 0;
   /// What the last lane's first graph took, apart from its context.
   std::size_t bytes_a_row_ = 0;
   std::unique_ptr<Graphs> graphs_ = std::make_unique<Graphs>();
@@ -140,6 +149,18 @@ std::unique_ptr<Graphs> GraphCapture::capture(const Preparation& preparation, Ca
   const std::size_t most_bytes =
       for_graphs - (takes_other_shapes(model_.signature, preparation.batching) ? rest / 2 : 0);
   contexts_.resize(lanes.size());
+  // A shape that gets no graphs changes nothing for later ones.
+  const auto before = std::pair{way_, contexts_};
+  try {
+    return try_each_way(preparation, lanes, most_bytes);
+  } catch (...) {
+    std::tie(way_, contexts_) = before;
+    throw;
+  }
+}
+
+std::unique_ptr<Graphs> GraphCapture::try_each_way(const Preparation& preparation, CardLanes& lanes,
+                                                   std::size_t most_bytes) {
   const Rehearsal rehearsal(model_, preparation.samples, preparation.batching);
   while (true) {
     Attempt attempt(*this, preparation, rehearsal, lanes, most_bytes);
@@ -151,10 +172,14 @@ std::unique_ptr<Graphs> GraphCapture::capture(const Preparation& preparation, Ca
       recheck_earlier(lanes);
       throw;
     }
+    const std::size_t earlier = earlier_.size();
     recheck_earlier(lanes);
+    const bool has_disturbed = earlier_.size() < earlier;
     if (right) {
       std::unique_ptr<Graphs> graphs = attempt.take();
-      if (shares_contexts()) earlier_.push_back({graphs.get(), preparation.samples, preparation.batching});
+      earlier_.push_back({graphs.get(), preparation.samples, preparation.batching});
+      if (has_disturbed) way_ = Way::apart;
+      if (!shares_contexts()) earlier_.clear();
       return graphs;
     }
     if (way_ == Way::apart) throw ModelError("a replay did not give the answers of a plain run");
@@ -172,7 +197,7 @@ bool GraphCapture::is_worth_keeping() const {
     sizes += graphs->recordings.size();
     bytes += samples.size() * (block_size(samples.request(0)) + block_size(samples.answer(0)));
   }
-  return shares_contexts() && sizes < most_sizes && bytes < most_bytes;
+  return sizes < most_sizes && bytes < most_bytes;
 }
 
 void GraphCapture::recheck_earlier(CardLanes& lanes) {

@@ -38,6 +38,8 @@ class GraphCapture {
   };
 
   [[nodiscard]] bool shares_contexts() const noexcept { return way_ != Way::apart; }
+  [[nodiscard]] std::unique_ptr<Graphs> try_each_way(const Preparation& preparation, CardLanes& lanes,
+                                                     std::size_t most_bytes);
   /// Withdraws and frees the graphs that no longer answer rightly, or that could not be checked.
   void recheck_earlier(CardLanes& lanes);
 

@@ -18,7 +18,7 @@ struct Graphs final : Prepared {
   std::vector<TensorView> outputs;
   /// By size, then by lane.
   std::map<std::int64_t, std::vector<CardLane::Recording>> recordings;
-  /// It would have tried more lanes, but for its allowance.
+  /// It would have had more lanes, given the memory.
   bool is_rationed = false;
 };
 
