@@ -76,6 +76,8 @@ struct CallOptions {
   bool wait = true;
   /// Called every 50 ms while this thread waits. If it throws, the request is given up and the exception passes on.
   void (*while_waiting)() = nullptr;
+  /// This thread has more to send at once, so other threads take over what they can of each request's work.
+  bool streaming = false;
 };
 
 }  // namespace treadle

@@ -120,7 +120,8 @@ nb::class_<Held<Target>> bind_callable(nb::module_& module, const char* name) {
           [](const Self& self, const nb::tuple& arguments, int priority, std::optional<double> timeout, bool wait) {
             Borrowed borrowed;
             Inputs inputs = borrowed.inputs_of(arguments, self->inputs());
-            const CallOptions options = call_options(priority, timeout, wait);
+            CallOptions options = call_options(priority, timeout, wait);
+            options.streaming = true;  // Futures mostly come from one thread, such as an event loop's.
             return Pending{borrowed.maker(), without_gil([&] { return self->submit(std::move(inputs), options); })};
           },
           "arguments"_a, "priority"_a, "timeout"_a.none(), "wait"_a);

@@ -213,7 +213,7 @@ ModelState::Started ModelState::start(Order& order, Replica& replica) {
   if (order.blocking) started.delivery = request->delivery;
   request->completion = started.completion;
   request->caller_delivers = order.blocking;
-  request->is_streamed = order.streaming;
+  request->is_streamed = order.options.streaming && !order.blocking;
   request->output_specs = output_specs_;
   request->keep = order.keep;
   request->callers = order.callers;

@@ -9,7 +9,7 @@ Pipeline::~Pipeline() {
 
 void Pipeline::push(Inputs inputs) {
   Order order = model_->order_for(std::move(inputs), options_);
-  order.streaming = true;
+  order.options.streaming = true;
   window_ = model_->appetite(order);
   pending_.push_back(model_->submit(std::move(order)));
 }

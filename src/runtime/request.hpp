@@ -41,8 +41,6 @@ struct Order {
   bool blocking = false;
   /// Lanes may read the caller's memory on the card, as it waits until they have.
   [[nodiscard]] bool lends_inputs() const noexcept { return blocking && deadline == never; }
-  /// The caller has more to send at once, so its time matters more than other cores'.
-  bool streaming = false;
   /// A trial's or a bundle's: run exactly as given, and not counted.
   bool internal = false;
   /// How many callers' rows it holds.
@@ -75,7 +73,9 @@ struct Delivery {
   /// Whether results may stay in staging memory, as the caller lets go of them at once.
   bool as_staged = false;
 
-  [[nodiscard]] Outputs operator()(const Outputs::Specs& specs, std::vector<Tensor> results) const;
+  /// Results are copied into those of `homes` that have their shapes.
+  [[nodiscard]] Outputs operator()(const Outputs::Specs& specs, std::vector<Tensor> results,
+                                   std::vector<Tensor> homes = {}) const;
 };
 
 /// Takes requests whose inputs are staged. Safe from any thread.
@@ -127,6 +127,8 @@ struct Request final : schedule::Job {
   /// Work on the card that must end before `inputs`, or later `results`, can be read.
   std::vector<std::shared_ptr<Transfer>> transfers;
   std::vector<Tensor> results;
+  /// The caller's own memory for them, where it was allocated ahead.
+  std::vector<Tensor> homes;
   /// Where set, lanes write the results that are for the host into `from`, on the card, to be sent on from there.
   struct {
     std::shared_ptr<void> to;
@@ -142,6 +144,10 @@ using Requests = std::span<const std::unique_ptr<schedule::Job>>;
   return static_cast<Request&>(*job);
 }
 
+/// On the caller's thread, once the results are staged: allocates what a helper will copy them into. The caller frees
+/// it too, and malloc hands a large block that is freed on another thread than its own back to the kernel far more
+/// often.
+void make_homes(Request& request);
 /// Ends a request with its results, or with `error`. Never waits: a slow delivery goes to a helper.
 void finish(std::unique_ptr<schedule::Job> job, const std::exception_ptr& error = nullptr);
 /// Ends what a scheduler dropped: as late, unless it has ended already or there is another `reason`.

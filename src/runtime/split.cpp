@@ -86,10 +86,9 @@ std::shared_ptr<Completion> split(Order& order, const Batching& batching, std::i
     Order part{.inputs = order.inputs,
                .options = order.options,
                .deadline = order.deadline,
-               .streaming = true,
                .resident = order.resident,
                .keep = order.keep};
-
+    part.options.streaming = true;
     if (has_place) part.ticket = join->visit.companion();
     for (std::size_t i = 0; i < part.inputs.size(); ++i) {
       const int axis = batching.input_axes[i];

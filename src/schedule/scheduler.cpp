@@ -78,7 +78,7 @@ std::optional<Batch> Scheduler::next(Time now, Jobs& dropped) {
 }
 
 std::optional<int> Scheduler::claim(const Job& job, Time now) {
-  if (has_queued()) return std::nullopt;
+  if (std::ranges::any_of(queues_, [](const auto& entry) { return !entry.second.empty(); })) return std::nullopt;
   note_demand(rows_present_ + job.rows, now);
   const std::optional<int> lane = pick_lane(job, job.rows, target_for(job), now);
   if (lane) {
@@ -96,10 +96,6 @@ void Scheduler::finish(int lane, Time now) {
   state.runs[0] = state.runs[1];
   state.left = 1;
   if (--state.depth == 0) --busy_lanes_;
-}
-
-bool Scheduler::has_queued() const noexcept {
-  return std::ranges::any_of(queues_, [](const auto& entry) { return !entry.second.empty(); });
 }
 
 void Scheduler::remove(bool only_abandoned, Jobs& removed) {

@@ -77,7 +77,6 @@ class Scheduler {
   /// When `next`, having given nothing, may give something with no other change.
   [[nodiscard]] Time wake_time() const noexcept { return wake_time_; }
   [[nodiscard]] bool is_idle() const noexcept { return rows_present_ == 0; }
-  [[nodiscard]] bool has_queued() const noexcept;
   /// Takes out the abandoned jobs, or all that are queued.
   void remove(bool only_abandoned, Jobs& removed);
 

@@ -103,6 +103,15 @@ TEST(PlanBatching, LargeTensorsGoByCopyEngineUnderLoad) {
   EXPECT_GT(card.downloads(), 0);
 }
 
+TEST(PlanBatching, StreamedRequestsGetLargeResultsThatOutliveTheModel) {
+  const Plan plan("affine max=2 width=600000");
+  const Model model = plan.load();
+  std::vector<Future> futures;
+  for (int i = 0; i < 6; ++i) futures.push_back(model.submit(ramp({1 + i % 3, 600000}, i), {.streaming = true}));
+  model.close();
+  for (int i = 0; i < 6; ++i) EXPECT_TRUE(answers(futures[i].get(), plan.toy, {ramp({1 + i % 3, 600000}, i)}));
+}
+
 TEST(PlanBatching, TheBackOfALongQueueGoesByCopyEngineInItsTurn) {
   SimulatedCard& card = fresh_card();
   const Plan plan("affine max=2 width=16384");

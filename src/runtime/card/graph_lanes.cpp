@@ -16,11 +16,11 @@ GraphLanes::GraphLanes(Card& card, int most_lanes)
 bool GraphLanes::add(std::unique_ptr<Request>& request) {
   const Time now = Clock::now();
   if (request->journey) request->journey->queued = now;
-  bool leaves_launch = false;
+  // A launch takes as long as all the rest of sending a small request, and the dispatcher is awake.
+  const bool leaves_launch = request->is_streamed && !idle_;
   {
     const std::scoped_lock lock(mutex_);
     if (lent_ || request->prepared->withdrawn) return false;
-    leaves_launch = is_for_dispatcher(*request);
     scheduler_.add(std::move(request), now);
     idle_ = false;
     if (leaves_launch) due_ = Time::min();
@@ -75,13 +75,6 @@ std::vector<std::unique_ptr<CardLane>>& GraphLanes::lend() {
 void GraphLanes::resume() {
   const std::scoped_lock lock(mutex_);
   lent_ = false;
-}
-
-// A launch takes as long as all the rest of sending a small request. So a caller who has more to do leaves it to a
-// dispatcher that is awake, and helps only when that falls behind.
-bool GraphLanes::is_for_dispatcher(const Request& request) const {
-  if (idle_ || request.caller_delivers) return false;
-  return request.is_streamed || (request.priority <= 0 && !scheduler_.has_queued());
 }
 
 bool GraphLanes::start_next(Time now) {

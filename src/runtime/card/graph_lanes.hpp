@@ -56,8 +56,6 @@ class GraphLanes {
     Time last_landing;
   };
 
-  /// Whether its caller leaves the launch. Needs the mutex.
-  [[nodiscard]] bool is_for_dispatcher(const Request& request) const;
   bool start_next(Time now);
   void launch(schedule::Batch batch, Time now);
   void land(Slot& slot, std::unique_lock<os::BriefMutex> lock, Time now, const std::exception_ptr& error);

@@ -183,7 +183,7 @@ std::shared_ptr<Completion> IsolatedModel::send(Remote& remote, Order& order, Me
   Link& link = remote.link();
   Call call = make_call(link.arena(), how.header, order.inputs, remote.room_for(bytes));
   call.message.text = std::move(how.text);
-  const bool is_busy = remote.burden() > 4 && !order.streaming;
+  const bool is_busy = remote.burden() > 4 && !order.options.streaming;
   const Reader reader = !opened_.is_on_card ? Reader::host : is_busy ? Reader::busy_card : Reader::idle_card;
   copy_in(call.message.tensors, order.inputs, reader);
 
