@@ -20,7 +20,7 @@ class CopyTeam {
  public:
   void copy(void* to, const void* from, std::size_t bytes) {
     const std::unique_lock lock(mutex_, std::try_to_lock);
-    const std::size_t most = bytes < worth_everyone ? std::clamp(os::BusyCore::spare(), 0, std::min(3, os::cores() / 4))
+    const std::size_t most = bytes < worth_everyone ? std::clamp(os::BusyCore::spare(), 0, std::min(5, os::cores() / 3))
                                                     : (os::cores() - 1) / 2;
     const auto wanted = std::min({calls_.size(), most, bytes / chunk_bytes / 2});
     if (!lock || wanted == 0) return copy_past_cache(to, from, bytes);
