@@ -168,7 +168,7 @@ class CardReplica final : public Replica, Dispatcher::Client, RequestQueue {
   }
 
   [[nodiscard]] std::string_view why_lanes_are_few() const {
-    if (budget_.limit() != 0) return "; lanes held back to keep within `memory_limit`";
+    if (budget_.limit() != 0) return "; lanes held back to leave memory; see `lanes` and `memory_limit`";
     return lanes_given_ ? "; lanes held back, as the card is full"
                         : "; lanes held back to leave memory, which `lanes` overrides";
   }
