@@ -7,6 +7,8 @@ const char* __tsan_default_options() {
 }
 
 // ONNX Runtime and libstdc++ are not instrumented, so their own synchronisation, such as the count of an exception's
-// owners, cannot be seen.
-const char* __tsan_default_suppressions() { return "race:libonnxruntime.so\nrace:exception_ptr::_M_release\n"; }
+// owners, cannot be seen. The last owner frees the exception, and its message in a frame of its own.
+const char* __tsan_default_suppressions() {
+  return "race:libonnxruntime.so\nrace:exception_ptr::_M_release\nrace:std::runtime_error::~runtime_error\n";
+}
 }
