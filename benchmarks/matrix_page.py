@@ -44,8 +44,13 @@ class Results:
         return {key[2]: one["rate"] for key, one in self.records.items() if key[:2] == (part, way) and "rate" in one}
 
     def best_kinds(self, part: str, way: str, merit: Callable[[Record], float]) -> dict[int, Record]:
-        """By size, the best of a hand-written way's kinds, such as "threads: graphs" and its "own caches"."""
-        kinds = [one for key, one in self.records.items() if key[0] == part and key[1].startswith(way)]
+        """By size, the best of a way's kinds, such as "threads: graphs" and its "own caches". Treadle has one."""
+        prefixes = (way,) if ":" in way else ()
+        kinds = [
+            one
+            for key, one in self.records.items()
+            if key[0] == part and (key[1] == way or key[1].startswith(prefixes))
+        ]
         ranked = sorted(kinds, key=lambda one: (one["size"], merit(one) if "rate" in one else -math.inf))
         return {one["size"]: one for one in ranked}
 
@@ -58,7 +63,9 @@ class Results:
 
         Zero if there is none, or if the best may be one that never ran.
         """
-        kinds = tuple(f"{kind}:" for kind in PEERS.get(way, ()) if self.has_all_peers(part))
+        if not self.has_all_peers(part):
+            return 0
+        kinds = tuple(f"{kind}:" for kind in PEERS.get(way, ()))
         return max(
             (
                 record.get("rate", 0)
@@ -186,10 +193,9 @@ def bursts(results: Results) -> str:
 
     def rows() -> Iterator[list[str]]:
         for part, work in WORKS.items():
-            ours = {percent: results.get(part, "bursts", percent) for percent in BURST_PERCENTS}
-            theirs = results.best_kinds(part, "bursts: graphs", lambda one: -one["median"])
-            for label, records in {"Treadle": ours, "by hand": theirs}.items():
-                if any(records.values()):
+            for way, label in (("bursts", "Treadle"), ("bursts: graphs", "by hand")):
+                records = results.best_kinds(part, way, lambda one: -one["median"])
+                if records:
                     yield [work.title, label, *(cell(records.get(percent, {})) for percent in BURST_PERCENTS)]
 
     return table(["model", "", *(f"{percent}%" for percent in BURST_PERCENTS)], rows())
@@ -222,8 +228,7 @@ def draw(results: Results, path: pathlib.Path) -> None:
         panel.axhline(results.limits(part)["engine"], color="black", ls="--", lw=1, label="the engine's ceiling")
         for way, (label, colour) in lines.items():
             kinds = results.best_kinds(part, way, lambda one: one["rate"])
-            theirs = {size: one["rate"] for size, one in kinds.items() if "rate" in one}
-            if points := theirs if ":" in way else results.rates(part, way):
+            if points := {size: one["rate"] for size, one in kinds.items() if "rate" in one}:
                 panel.plot(list(points), list(points.values()), "o-", color=colour, markersize=4, label=label)
         panel.set_xscale("log", base=2)
         panel.set_xticks(CURVE, [str(count) for count in CURVE])

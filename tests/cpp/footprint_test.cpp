@@ -28,7 +28,7 @@ struct Footprints : testing::Test {
 
 TEST_F(Footprints, AnotherProgramsAllocationIsNotCharged) {
   EXPECT_EQ(charges(Footprint::Afterwards::freed, {900, 20, 20, 700, 20}), (Shape{20, 20, 20, 20}));
-  EXPECT_EQ(charges(Footprint::Afterwards::freed, {900, 0, 0, 700, 0}), (Shape{0, 0, 0}));
+  EXPECT_EQ(charges(Footprint::Afterwards::freed, {900, 0, 0, 700, 0, 0}), (Shape{0, 0, 0, 0}));
 }
 
 TEST_F(Footprints, OneInRecycledMemoryIsChargedAsTheOthersWere) {

@@ -161,7 +161,7 @@ TEST_F(OnRtx, OnceAShapeHasDisturbedAnotherLaterOnesGetTheirOwnContexts) {
 }
 
 TEST_F(OnRtx, ShapesThatGetNoGraphsAreAllNamedAndCostLaterOnesNothing) {
-  const Plan plan("series max=1 drifts=8 context=" + std::to_string(16 * mebibyte));
+  const Plan plan("series max=1 drifts=8" + costly_contexts);
   const Model model = treadle::load(plan.path, on(fresh_card(), {.memory_limit = 60 * mebibyte}));
   for (const int length : {9, 10, 5}) model.warm_up({{1, length}});
   EXPECT_TRUE(mentions(model.describe(), {"none for [1, 9]", "none for [1, 10]"}));
@@ -170,7 +170,7 @@ TEST_F(OnRtx, ShapesThatGetNoGraphsAreAllNamedAndCostLaterOnesNothing) {
 }
 
 TEST_F(OnRtx, LanesThatALimitHasNoRoomForDoNotShrinkTheBatches) {
-  const Plan plan("affine max=64 context=" + std::to_string(16 * mebibyte));
+  const Plan plan("affine max=64" + costly_contexts);
   const Model model = treadle::load(plan.path, on(fresh_card(), {.memory_limit = 60 * mebibyte, .lanes = 4}));
   EXPECT_TRUE(mentions(model.describe(), {"64x1;", "`memory_limit`"}));
 }
@@ -185,7 +185,7 @@ TEST_F(OnRtx, WithdrawnGraphsAreFreedAndReported) {
 }
 
 TEST_F(OnRtx, UnderALimitACommonShapeDoesNotHaveContextsMadeOverAndOver) {
-  const Plan plan("series max=1 context=" + std::to_string(16 * mebibyte));
+  const Plan plan("series max=1" + costly_contexts);
   const Model model = treadle::load(plan.path, on(fresh_card(), {.memory_limit = 56 * mebibyte, .graphs = false}));
   in_parallel(8, [&](int thread) {
     for (int call = 0; call < 40; ++call)

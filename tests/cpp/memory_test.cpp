@@ -101,8 +101,6 @@ TEST(CardMemory, ARequestThatFitsAloneWaitsForTheMemoryOfBusyLanes) {
   expect_answers_after_queueing(model, plan, requests);
 }
 
-const std::string costly_contexts = " context=" + std::to_string(16 * mebibyte);
-
 TEST(CardMemory, WhatContextsTakeForThemselvesIsCounted) {
   SimulatedCard& card = fresh_card();
   const Plan plan("affine max=1" + costly_contexts);

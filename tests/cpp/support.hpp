@@ -33,6 +33,8 @@ inline constexpr bool sanitised = false;
 #endif
 
 inline constexpr std::size_t mebibyte = 1 << 20;
+/// A toy's setting.
+inline const std::string costly_contexts = " context=" + std::to_string(16 * mebibyte);
 
 /// A new path in this process's temporary folder.
 [[nodiscard]] std::filesystem::path scratch(const std::string& name);
