@@ -201,8 +201,9 @@ def soak() -> None:
 def repeatability() -> None:
     """How often SCRFD answers one input in two ways, beside other runs. It takes other programs on the card too."""
     import by_hand  # Starts CUDA, after which `processes` cannot fork.
+    import engines
 
-    engine = by_hand.TensorRT(plan("scrfd"))
+    engine = engines.TensorRT(plan("scrfd"))
     with treadle.load(plan("scrfd")) as model, treadle.load(plan("scrfd"), graphs=False) as plain:
         (request,) = requests_for(model, 1)
 

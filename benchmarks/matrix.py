@@ -18,7 +18,10 @@ CELLS = ("machine", *WORKS, "many_models", "growth")
 #: Their tables are written by hand, from what they print.
 SCRIPTS = ("side_by_side", "isolation", "on_cpu", "pictures", "situations", "serving")
 PART_LIMIT = 600
-SETTINGS = "$BENCHMARK_SECONDS is the length of a run, by default 1. $TREADLE_SAMPLES is the folder of sample models."
+SETTINGS = (
+    "$BENCHMARK_SECONDS is the length of a run, by default 1. $TREADLE_SAMPLES is the folder of sample models. "
+    "$BENCHMARK_PEERS is the folder with Triton and mosec, without which HTTP and gRPC get no ratios."
+)
 
 
 def prepare(parts: list[str]) -> None:

@@ -8,26 +8,25 @@ import os
 import pathlib
 import platform
 import re
-import resource
-import socket
 import subprocess
 import sys
 import tempfile
 import time
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import by_hand
+import engines
 import matrix_peers as peers
 import networks
 import numpy as np
 import serving_load
-import serving_servers
 import torch
 from journal import Steps
 from matrix_works import BURST_PERCENTS, CALLERS, CLIP, ON_CARD, Work
 from plans import plan, requests_for
+from serving_servers import Launcher, Server
 from timing import SECONDS, Result, bursts, calling, cpp_senders, cpp_threads, python_threads, stream, tasks
 
 import treadle
@@ -36,6 +35,7 @@ COMMAND = (sys.executable, "-m", "treadle")
 LOAD_LIMIT = 60
 BURST_SECONDS = 2 * SECONDS
 SENDERS = 8
+SERVERS = os.environ.get("BENCHMARK_PEERS")
 
 
 def machine(steps: Steps) -> None:
@@ -68,21 +68,9 @@ def with_costs(model: treadle.Model, measure: Callable[[], Result]) -> dict[str,
 
 
 @contextlib.contextmanager
-def serving(path: pathlib.Path) -> Iterator[list[int]]:
-    """Runs the server, and gives its ports for HTTP and gRPC."""
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
-        ports = [first.getsockname()[1], second.getsockname()[1]]
-    command = [*COMMAND, "serve", path, f"--http-port={ports[0]}", f"--grpc-port={ports[1]}", "--metrics-port=0"]
-    with tempfile.NamedTemporaryFile() as log:
-        process = subprocess.Popen(command, stdout=log, stderr=log)
-        server = serving_servers.Server("Treadle", "defaults", ports[0], process, pathlib.Path(log.name))
-        try:
-            server.wait_until_ready()
-            yield ports
-        finally:
-            server.stop()
+def launching(peers: str | None = None) -> Iterator[Launcher]:
+    with tempfile.TemporaryDirectory() as folder, Launcher(peers and pathlib.Path(peers), pathlib.Path(folder)) as own:
+        yield own
 
 
 class Cells:
@@ -101,6 +89,8 @@ class Cells:
         for way, stage in {"isolated": self.isolated, "HTTP": self.served, "the command": self.command}.items():
             if way in self.work.ways:
                 self.steps(f"all of {way}", 0, stage, LOAD_LIMIT)
+        if self.work.servers and SERVERS:
+            self.steps("by hand: other servers", 0, self.other_servers, 3 * LOAD_LIMIT)
 
     @functools.cached_property
     def module(self) -> torch.nn.Module:
@@ -165,7 +155,7 @@ class Cells:
 
     def by_hand(self) -> None:
         work, steps, requests = self.work, self.steps, self.need_requests()
-        engine = by_hand.TensorRT(plan(work.source)) if work.example is None else by_hand.PyTorch(self.module)
+        engine = engines.TensorRT(plan(work.source)) if work.example is None else engines.PyTorch(self.module)
         streams = {work.best_rows: (2, 4) if work.best_rows > 1 else (work.graphs // 2, work.graphs)}
         steps("ceiling", 0, lambda: {"rate": by_hand.ceiling(engine, requests[0], streams)}, LOAD_LIMIT)
         has_batch_axis = work.example is None and any(-1 in spec.shape for spec in self.inputs)
@@ -231,15 +221,34 @@ class Cells:
 
     def served(self) -> None:
         path = plan(self.work.source)
-        inputs = {spec.name: array for spec, array in zip(self.inputs, self.need_requests()[0], strict=True)}
-        answer_bytes = self.steps.done["sizes", 0]["bytes_out"]
-        with serving(path) as (http, grpc):
-            loads = {
-                "HTTP": functools.partial(serving_load.over_http, http, path.stem, inputs),
-                "gRPC": functools.partial(serving_load.over_grpc, grpc, path.stem, inputs, answer_bytes),
-            }
-            for (way, load), count in itertools.product(loads.items(), self.few_callers):
-                self.steps(way, count, functools.partial(load, count, SECONDS * (1 + count // 512)))
+        with launching() as launcher:
+            server = launcher.treadle_on(path)
+            server.wait_until_ready()
+            self.server_cells(server, path.stem, self.inputs[0].name, "", self.few_callers)
+
+    def other_servers(self) -> None:
+        """They start together, to save minutes, and are idle but for their turn."""
+        with launching(SERVERS) as launcher:
+            servers = [getattr(launcher, kind)(self.work.source, *setup) for kind, setup, _ in self.work.servers]
+            for server in servers:
+                server.wait_until_ready()
+            for server, (_, _, counts) in zip(servers, self.work.servers, strict=True):
+                self.server_cells(server, "net", "image", f": {server.kind}, {server.setup}", counts)
+
+    def server_cells(self, server: Server, model: str, input_name: str, kind: str, counts: Sequence[int]) -> None:
+        inputs = {input_name: self.need_requests()[0][0]}
+        post = server.post(model, inputs)
+        answer = np.frombuffer(serving_load.answer_to(post), np.float32)
+        self.steps(f"agreement of HTTP{kind}", 0, lambda: self.check([answer[None]]))
+
+        def over_http(count: int, seconds: float) -> Result:
+            serving_load.flood_http(post, count, 0.1)  # To warm up, as h2load does by itself.
+            return serving_load.flood_http(post, count, seconds).answers()
+
+        over_grpc = functools.partial(serving_load.over_grpc, server.port + 1, model, inputs, answer.nbytes)
+        for way, count in itertools.product(server.protocols, counts):
+            load = over_http if way == "HTTP" else over_grpc
+            self.steps(way + kind, count, functools.partial(load, count, SECONDS * (1 + count // 512)))
 
     def command(self) -> None:
         arguments = ["bench", plan(self.work.source), "--json", "--seconds", str(SECONDS)]
@@ -284,7 +293,7 @@ def many_models(steps: Steps) -> None:
     for count in CALLERS:
         steps("C++", count, functools.partial(cpp_threads, models, [request], count))
         steps("threads", count, functools.partial(going_round, models, count))
-    workers = [by_hand.GraphWorker(by_hand.TensorRT(path).context(), request) for _ in models]
+    workers = [by_hand.GraphWorker(engines.TensorRT(path).context(), request) for _ in models]
     for count in (1, 4, 8, 16):
         steps("C++: graphs", count, functools.partial(peers.graphs_from_cpp, workers[:count], [request]))
         steps("threads: graphs", count, functools.partial(going_round, list(map(by_hand.locked, workers)), count))

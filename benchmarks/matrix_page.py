@@ -21,6 +21,8 @@ PEERS = {
     "asyncio": ("asyncio",),
     "map": ("map",),
     "isolated": ("threads",),
+    "HTTP": ("HTTP",),
+    "gRPC": ("gRPC",),
     "the command": ("C++", "threads"),
 }
 GROWTH = {

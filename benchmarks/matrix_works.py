@@ -27,15 +27,31 @@ class Work(NamedTuple):
     #: How many different requests there are, so that no cache holds them all.
     requests: int = 128
     bursts: bool = False
+    #: Other servers, each with its (workers, batch size, delay in ms) and the callers that it is tried with.
+    servers: tuple[tuple[str, tuple[int, int, int], tuple[int, ...]], ...] = ()
 
 
 IMAGE = ("float32", (1, 3, 224, 224))
 CLIP = ("float32", (1, 3, 32, 512, 512))
 RESNET = Work("ResNet-50", "resnet", rows=(8, 32, 64), best_rows=64)
+RESNET_SERVERS = (
+    ("triton", (1, 32, 0), CALLERS),
+    ("triton", (4, 32, 0), CALLERS),
+    ("mosec", (1, 1, 1), (1,)),
+    ("mosec", (4, 32, 1), (8, 128, 1024)),
+)
+MNIST_SERVERS = (
+    ("triton", (1, 16, 0), CALLERS),
+    ("triton", (4, 16, 0), CALLERS),
+    ("mosec", (1, 1, 1), (1,)),
+    ("mosec", (4, 16, 1), (8, 128, 1024)),
+)
 
 WORKS = {
-    "resnet": RESNET._replace(ways=IN_PROCESS + ON_CARD + ELSEWHERE, callers=CURVE, bursts=True),
-    "mnist": Work("MNIST", "mnist", ways=IN_PROCESS + ELSEWHERE, bursts=True),
+    "resnet": RESNET._replace(
+        ways=IN_PROCESS + ON_CARD + ELSEWHERE, callers=CURVE, bursts=True, servers=RESNET_SERVERS
+    ),
+    "mnist": Work("MNIST", "mnist", ways=IN_PROCESS + ELSEWHERE, bursts=True, servers=MNIST_SERVERS),
     "resnet_torch": RESNET._replace(
         title="ResNet-50 on PyTorch", source="ResNet50", example=IMAGE, ways=IN_PROCESS + ON_CARD, callers=CURVE
     ),

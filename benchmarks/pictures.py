@@ -55,6 +55,7 @@ def on_card(family: str) -> None:
     os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
     import by_hand
     import cupy
+    import engines
 
     cv2.setNumThreads(1)  # Its own threads only slow down a thread on each core, and do not speed up one alone.
     files = jpegs()
@@ -67,7 +68,7 @@ def on_card(family: str) -> None:
             report(f"{name}: Treadle, map", map_rate(detector, file))
         measure(f"{name}: only decoding, 64", 64 * [functools.partial(treadle.pictures.decode, device="cuda")], file)
 
-    engine = by_hand.TensorRT(plans.plan(family))
+    engine = engines.TensorRT(plans.plan(family))
     example = (np.zeros((1, *IMAGE), np.float32),)
     by_hand.ceiling(engine, example, {1: (8, 16)})
     workers = [by_hand.GraphWorker(engine.context(), example) for _ in range(CORES)]

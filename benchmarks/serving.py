@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import serving_work
-from serving_load import Post, answer_to, flood_http, over_grpc, post_of
+from serving_load import answer_to, flood_http, over_grpc
 from serving_servers import Launcher, Server
 from timing import report
 
@@ -42,13 +42,11 @@ def going_on() -> Iterator[None]:
 def measure(server: Server, work: str, counts: tuple[int, ...], answers: dict[str, np.ndarray]) -> None:
     """Checks first that it answers as the first server did."""
     inputs = {"image": serving_work.request_of(work)}
-    post = post_of(server.port, "net", inputs)
-    if server.kind == "mosec":
-        post = Post(f"http://127.0.0.1:{server.port}/inference", {}, inputs["image"].tobytes())
+    post = server.post("net", inputs)
     answer = np.frombuffer(answer_to(post), serving_work.OUTPUTS[work][0])
     expected = answers.setdefault(work, answer)
     np.testing.assert_allclose(answer, expected, atol=0.02 * np.abs(expected).max())
-    for protocol in ["HTTP"] if server.kind == "mosec" else ["HTTP", "gRPC"]:
+    for protocol in server.protocols:
         for connections in counts:
             with going_on():
                 if protocol == "HTTP":
@@ -62,8 +60,9 @@ def measure(server: Server, work: str, counts: tuple[int, ...], answers: dict[st
 
 def ceiling(work: str) -> None:
     import by_hand
+    import engines
 
-    by_hand.ceiling(by_hand.PyTorch(serving_work.resnet()), (serving_work.request_of(work),), {64: (2, 4)})
+    by_hand.ceiling(engines.PyTorch(serving_work.resnet()), (serving_work.request_of(work),), {64: (2, 4)})
 
 
 def main(peers: str, *works: str) -> None:

@@ -125,10 +125,6 @@ def flood_grpc(port: int, model: str, inputs: Arrays, answer_bytes: int, connect
     return Flood(Result.of(latencies, seconds), answers < len(latencies) - connections)
 
 
-def over_http(port: int, model: str, inputs: Arrays, connections: int, seconds: float) -> Result:
-    return flood_http(post_of(port, model, inputs), connections, seconds).answers()
-
-
 def over_grpc(port: int, model: str, inputs: Arrays, answer_bytes: int, connections: int, seconds: float) -> Result:
     """`port` is gRPC's own, and `answer_bytes` the size of one request's outputs."""
     return flood_grpc(port, model, inputs, answer_bytes, connections, seconds).answers()

@@ -6,9 +6,9 @@ import itertools
 import os
 import pathlib
 import re
+import resource
 import shutil
 import signal
-import site
 import subprocess
 import sys
 import time
@@ -16,7 +16,7 @@ import urllib.request
 import venv
 
 import psutil
-from serving_load import datatype_of
+from serving_load import Arrays, Post, datatype_of, post_of
 from serving_work import INPUTS, OUTPUTS
 
 HERE = pathlib.Path(__file__).resolve().parent
@@ -44,6 +44,15 @@ class Server:
             time.sleep(0.1)
         lines = [line for line in self.log.read_text().splitlines() if not line.startswith(("|", "+"))]
         raise RuntimeError("\n".join([f"{self.kind} did not start:", *lines[-25:]]))
+
+    @property
+    def protocols(self) -> tuple[str, ...]:
+        return ("HTTP",) if self.kind == "mosec" else ("HTTP", "gRPC")
+
+    def post(self, model: str, inputs: Arrays) -> Post:
+        if self.kind == "mosec":
+            return Post(f"http://127.0.0.1:{self.port}/inference", {}, b"".join(x.tobytes() for x in inputs.values()))
+        return post_of(self.port, model, inputs)
 
     def host_mebibytes(self) -> int:
         """What its processes hold that is no file's, and the libraries once."""
@@ -73,6 +82,8 @@ class Launcher:
 
     def __init__(self, peers: pathlib.Path | None, scratch: pathlib.Path) -> None:
         self.scratch, self.started = scratch, []
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         if peers:
             self._set_up(peers.resolve())
 
@@ -95,14 +106,14 @@ class Launcher:
         # Triton's Python ignores PYTHONPATH and needs NumPy 1, so it gets an environment in which the peers come first.
         venv.create(scratch / "venv", symlinks=True)
         shutil.copy(peers / "bin/mosec", scratch / "venv/bin")
-        folders = [peers, HERE, *site.getsitepackages()]
+        folders = [peers, HERE, *map(os.path.abspath, sys.path)]
         (scratch / f"venv/lib/python{version}/site-packages/peers.pth").write_text("\n".join(map(str, folders)))
 
     def _start(self, kind: str, setup: str, port: int, command: list[object], **environment: object) -> Server:
         log = self.scratch / f"{port}.log"
         with log.open("wb") as output:
             process = subprocess.Popen(
-                list(map(str, command)),
+                ["setpriv", "--pdeathsig", "TERM", *map(str, command)],  # It ends even if this process is killed.
                 env=os.environ | {key: str(value) for key, value in environment.items()},
                 stdout=output,
                 stderr=output,

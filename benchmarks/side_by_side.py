@@ -15,6 +15,7 @@ from typing import Any
 
 import by_hand
 import cpp_callers
+import engines
 import numpy as np
 from by_hand import timed_load
 from plans import plan, requests_for
@@ -50,7 +51,7 @@ def sentence(length: int) -> by_hand.Request:
 
 
 def padding_to_buckets(
-    engine: by_hand.TensorRT, buckets: tuple[int, ...], own_caches: bool = False
+    engine: engines.TensorRT, buckets: tuple[int, ...], own_caches: bool = False
 ) -> Callable[..., Any]:
     workers = {bucket: by_hand.GraphWorker(engine.context(own_caches), sentence(bucket)) for bucket in buckets}
 
@@ -72,7 +73,7 @@ def text() -> None:
             python_threads(calling(model, requests, False), 64),
             cpp_threads(model, requests, 64, False),
         )
-    engine = by_hand.TensorRT(path)
+    engine = engines.TensorRT(path)
     alone = by_hand.locked(padding_to_buckets(engine, BUCKETS))
     report("a graph per bucket, and one lock", python_threads(calling(alone, requests, False), 64))
     for own_caches, note in CACHES.items():
@@ -103,7 +104,7 @@ def speech_contenders() -> Contenders:
         return calling(model, requests, False), model
 
     def by_threads(count: int) -> tuple[Calls, object]:
-        engine = by_hand.TensorRT(path)
+        engine = engines.TensorRT(path)
         workers = [by_hand.Worker(engine.context(), (audio,)) for _ in range(count)]
         for worker, request in itertools.product(workers, lengths):
             worker(*request)
@@ -143,7 +144,7 @@ def sequences() -> None:
 
         return step
 
-    engine = by_hand.TensorRT(path)
+    engine = engines.TensorRT(path)
     zeros = np.zeros((2, 1, 128), np.float32)
     graphs = [by_hand.GraphWorker(engine.context(), (chunk, zeros)) for _ in range(count)]
     report("a graph per thread", python_threads(lambda thread: carrying_state(graphs[thread]), count))
@@ -169,11 +170,11 @@ def five_model_contenders() -> Contenders:
         return in_turn([models] * CALLERS, [requests_for(model, CALLERS) for model in models])
 
     def with_graphs(is_shared: bool) -> tuple[Calls, object]:
-        engines = list(map(by_hand.TensorRT, paths))
-        requests = [requests_for(types.SimpleNamespace(inputs=engine.specs()), CALLERS) for engine in engines]
+        loaded = list(map(engines.TensorRT, paths))
+        requests = [requests_for(types.SimpleNamespace(inputs=engine.specs()), CALLERS) for engine in loaded]
 
         def graphs() -> list[by_hand.GraphWorker]:
-            return [by_hand.GraphWorker(one.context(), own[0]) for one, own in zip(engines, requests, strict=True)]
+            return [by_hand.GraphWorker(one.context(), own[0]) for one, own in zip(loaded, requests, strict=True)]
 
         if is_shared:
             return in_turn([list(map(by_hand.locked, graphs()))] * CALLERS, requests)
@@ -233,7 +234,7 @@ def loading() -> None:
     timed_load(lambda: treadle.load(path)).close()
     for _ in range(2):  # The first fills its cache of kernels.
         start = time.perf_counter()
-        engine = by_hand.TensorRT(path)
+        engine = engines.TensorRT(path)
         by_hand.Worker(engine.context(), request)
         seconds = time.perf_counter() - start
         engine.save_kernels()

@@ -147,10 +147,13 @@ def faces() -> None:
         plan(name)
     apps = ("app:app", "situations_usual:face_app()", "situations:app_without_models()")
     clients_by_workers = {1: (1, 16), 4: (32,)}
-    with servers(*(gunicorn(app, workers) for workers in clients_by_workers for app in apps)) as ports:
+    isolated = gunicorn(apps[0], 4, "--preload", "--env", "FACE_ISOLATED=1")
+    print("With Treadle, the usual way, with no model; and with four workers, isolated.")
+    with servers(*(gunicorn(app, workers) for workers in clients_by_workers for app in apps), isolated) as ports:
         for name, file in face_files().items():
             for i, (workers, counts) in enumerate(clients_by_workers.items()):
-                connects = [functools.partial(poster, port, file) for port in ports[len(apps) * i :][: len(apps)]]
+                own_ports = ports[len(apps) :] if i else ports[: len(apps)]
+                connects = [functools.partial(poster, port, file) for port in own_ports]
                 report("the face", *([face["box"] for face in json.loads(each(0)(0))["faces"]] for each in connects))
                 for clients in counts:
                     compare(f"{name}, {workers} workers", connects, clients, SECONDS)

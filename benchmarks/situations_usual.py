@@ -13,6 +13,7 @@ from typing import Any
 
 import by_hand
 import cv2
+import engines
 import numpy as np
 import usual_way
 from situations import face_app_around, plan, silero_file
@@ -20,7 +21,7 @@ from situations import face_app_around, plan, silero_file
 
 def engine(name: str, *largest: tuple[int, ...]) -> Callable[..., list[np.ndarray]]:
     example = tuple(np.zeros(shape, np.float32) for shape in largest)
-    return by_hand.locked(by_hand.Worker(by_hand.TensorRT(plan(name)).context(), example))
+    return by_hand.locked(by_hand.Worker(engines.TensorRT(plan(name)).context(), example))
 
 
 class Detector(threading.local):
