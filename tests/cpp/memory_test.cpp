@@ -64,6 +64,12 @@ TEST(CardMemory, ALimitGivesSmallerBatchesInPlaceOfAnError) {
   EXPECT_LE(model.stats().card_bytes, mebibyte / 2);
 }
 
+TEST(CardMemory, ALimitKeepsTheLargestBatchThatFits) {
+  const Plan plan("affine max=64 arena=65536");
+  const Model model = plan.load({.memory_limit = 7 * mebibyte, .lanes = 1});
+  EXPECT_TRUE(mentions(model.describe(), {"48x1"}));
+}
+
 TEST(CardMemory, ARequestThatDoesNotFitSaysHowMuchItNeededAndASmallerOneWorks) {
   SimulatedCard& card = fresh_card();
   card.set_capacity(16 * mebibyte);

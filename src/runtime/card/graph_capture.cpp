@@ -58,7 +58,7 @@ class GraphCapture::Attempt {
           most = (tried + 1) / 2;
           graphs_->is_rationed = true;
         } else {
-          sizes.resize((sizes.size() + 1) / 2);
+          sizes.pop_back();
         }
       }
     }
