@@ -53,13 +53,6 @@ void copy_on_host(const TensorView& to, const TensorView& from) {
   }
 }
 
-void copy_for_later(const TensorView& to, const TensorView& from) {
-  // More than a core's cache holds. Plain stores would first read each line that they fill.
-  constexpr std::size_t worth_streaming = 2 << 20;
-  if (from.bytes() < worth_streaming || !is_packed(from)) return copy_on_host(to, from);
-  copy_past_cache(const_cast<void*>(to.data), from.data, from.bytes());
-}
-
 void copy_past_cache(void* to, const void* from, std::size_t bytes) noexcept {
   auto* target = static_cast<std::byte*>(to);
   const auto* source = static_cast<const std::byte*>(from);

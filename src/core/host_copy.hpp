@@ -12,7 +12,4 @@ void copy_on_host(const TensorView& to, const TensorView& from);
 /// A memcpy that leaves the caches alone, for bytes that the card reads next: it would have to fetch them from there.
 void copy_past_cache(void* to, const void* from, std::size_t bytes) noexcept;
 
-/// Copies to packed memory, and past the caches if it is too large for them.
-void copy_for_later(const TensorView& to, const TensorView& from);
-
 }  // namespace treadle

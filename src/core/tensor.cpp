@@ -33,7 +33,13 @@ Tensor::Tensor(DType dtype, Shape shape) : view_{.dtype = dtype, .shape = std::m
 Tensor Tensor::copy_of(const TensorView& source) {
   if (source.place.on_card()) throw InvalidInput("Tensor::copy_of takes host memory, and this tensor is on a card");
   Tensor copy(source.dtype, source.shape);
-  copy_for_later(copy, source);
+  // More than a core's cache holds. Plain stores would first read each line that they fill.
+  constexpr std::size_t worth_streaming = 2 << 20;
+  if (copy.bytes() >= worth_streaming && is_packed(source)) {
+    copy_past_cache(copy.data(), source.data, copy.bytes());
+  } else {
+    copy_on_host(copy, source);
+  }
   return copy;
 }
 

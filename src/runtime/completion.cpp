@@ -9,8 +9,9 @@
 
 namespace treadle::runtime {
 
-Completion::Completion(std::shared_ptr<Counters> counters) : counters_(std::move(counters)) {
-  if (counters_) ++counters_->accepted;
+Completion::Completion(std::shared_ptr<Counters> counters, bool is_counted)
+    : counters_(std::move(counters)), is_counted_(counters_ && is_counted) {
+  if (is_counted_) ++counters_->accepted;
 }
 
 bool Completion::begin() noexcept {
@@ -19,7 +20,7 @@ bool Completion::begin() noexcept {
 }
 
 void Completion::publish(Outputs outputs, std::exception_ptr error) {
-  if (counters_) {
+  if (is_counted_) {
     if (error) ++counters_->failures;
     ++counters_->ended;
   }

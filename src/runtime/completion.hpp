@@ -20,8 +20,8 @@ inline constexpr Duration interrupt_interval = std::chrono::milliseconds(50);
 /// How one request ends: once, by whoever claims it first. Safe from any thread.
 class Completion {
  public:
-  /// Counts the request in `counters`, if any.
-  explicit Completion(std::shared_ptr<Counters> counters = nullptr);
+  /// Counts the request in `counters`, if any; or, unless it `is_counted`, only its runs.
+  explicit Completion(std::shared_ptr<Counters> counters = nullptr, bool is_counted = true);
 
   /// Marks the request as started, and so past cancelling. False if it has been ended.
   [[nodiscard]] bool begin() noexcept;
@@ -69,6 +69,7 @@ class Completion {
   void spin_briefly(Time deadline) const;
 
   std::shared_ptr<Counters> counters_;
+  bool is_counted_;
   int generation_ = os::fork_generation();
   std::atomic<Phase> phase_{Phase::queued};
   os::Flag ended_;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "runtime/bundle.hpp"
 #include "runtime/card/card.hpp"
 #include "runtime/deadlines.hpp"
 #include "runtime/lifetime.hpp"
@@ -144,6 +145,12 @@ std::size_t ModelState::appetite(const Order& order) const {
   return std::min(requests * replicas_.size(), affordable(order));
 }
 
+std::int64_t ModelState::most_bundled_rows(const Order& order) const {
+  Request scratch;
+  std::ignore = route(tuner_.tactics(), replica_for(order), order, scratch);
+  return scratch.batching != nullptr && Bundle::suits(*scratch.batching) ? scratch.most_rows : 0;
+}
+
 Batching ModelState::batching() const { return tuner_.tactics().batching.value_or(Batching()); }
 
 void ModelState::drop(const std::exception_ptr& reason) {
@@ -208,7 +215,7 @@ ModelState::Started ModelState::start(Order& order, Replica& replica) {
   }
 
   if (owns_process() && request->prepared == nullptr && !order.internal) capture_if_common(*request);
-  Started started{std::make_shared<Completion>(order.internal ? nullptr : counters_)};
+  Started started{std::make_shared<Completion>(order.internal ? nullptr : counters_, order.is_counted)};
   if (request->is_worth_a_trial && tuner_.claim_retry()) retry_trial_after(*started.completion, order, visit);
   if (order.blocking) started.delivery = request->delivery;
   request->completion = started.completion;

@@ -28,6 +28,7 @@ class ModelState final : public Service {
   [[nodiscard]] Outputs call(Order order) override;
   void await(Completion& completion, const Order& order) override;
   [[nodiscard]] std::size_t appetite(const Order& order) const override;
+  [[nodiscard]] std::int64_t most_bundled_rows(const Order& order) const override;
   [[nodiscard]] std::shared_ptr<Steps> sequence(const std::map<std::string, std::string>& state) override;
   /// A place in the queue, for an order that will be submitted later.
   [[nodiscard]] Admission::Ticket reserve(const Order& order, std::size_t result_bytes = 0);

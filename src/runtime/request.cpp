@@ -5,7 +5,6 @@
 #include <new>
 #include <utility>
 
-#include "core/host_copy.hpp"
 #include "runtime/card/card.hpp"
 #include "runtime/replica.hpp"
 #include "runtime/task_queue.hpp"
@@ -36,7 +35,7 @@ void end(Request& request, Outputs outputs, std::exception_ptr error) {
 
 void deliver(Request& request) {
   try {
-    end(request, request.delivery(request.output_specs, std::move(request.results), std::move(request.homes)), nullptr);
+    end(request, request.delivery(request.output_specs, std::move(request.results)), nullptr);
   } catch (const std::exception&) {
     end(request, {}, current_error());
   }
@@ -75,17 +74,13 @@ Place place_of(const Order& order) noexcept {
   return {};
 }
 
-Outputs Delivery::operator()(const Outputs::Specs& specs, std::vector<Tensor> results,
-                             std::vector<Tensor> homes) const {
+Outputs Delivery::operator()(const Outputs::Specs& specs, std::vector<Tensor> results) const {
   for (std::size_t i = 0; i < results.size(); ++i) {
     Tensor& result = results[i];
     const TensorView wanted = padding != nullptr ? padding->cut(i, result, length) : result.view();
     const bool is_cut = wanted.shape != result.shape();
     if (result.place().on_card()) {
       if (is_cut) result = card->concatenate(std::span(&wanted, 1), no_axis, result.place());
-    } else if (i < homes.size() && homes[i].size() > 0 && homes[i].shape() == wanted.shape) {
-      copy_for_later(homes[i], wanted);
-      result = std::move(homes[i]);
     } else if (is_cut || (card != nullptr && !as_staged)) {
       result = Tensor::copy_of(wanted);
     }
@@ -96,14 +91,6 @@ Outputs Delivery::operator()(const Outputs::Specs& specs, std::vector<Tensor> re
 void Request::use(const Prepared* shape) noexcept {
   prepared = shape;
   costs = shape != nullptr ? &shape->costs : nullptr;
-}
-
-void make_homes(Request& request) {
-  const Delivery& delivery = request.delivery;
-  if (request.caller_delivers || delivery.as_staged || delivery.padding != nullptr || request.download.bytes == 0)
-    return;
-  for (const Tensor& result : request.results)
-    request.homes.push_back(result.place().on_card() ? Tensor() : Tensor(result.dtype(), result.shape()));
 }
 
 void finish(std::unique_ptr<schedule::Job> job, const std::exception_ptr& error) {

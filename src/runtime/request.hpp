@@ -45,6 +45,8 @@ struct Order {
   bool internal = false;
   /// How many callers' rows it holds.
   std::uint64_t callers = 1;
+  /// False where whoever joined those rows counts their requests. The runs count all the same.
+  bool is_counted = true;
   /// For each input, its owner if it is finished work of ours on the card, which needs no copy. May be empty.
   std::vector<std::shared_ptr<void>> resident;
   /// For each output, whether it stays where the model runs. May be empty.
@@ -73,9 +75,7 @@ struct Delivery {
   /// Whether results may stay in staging memory, as the caller lets go of them at once.
   bool as_staged = false;
 
-  /// Results are copied into those of `homes` that have their shapes.
-  [[nodiscard]] Outputs operator()(const Outputs::Specs& specs, std::vector<Tensor> results,
-                                   std::vector<Tensor> homes = {}) const;
+  [[nodiscard]] Outputs operator()(const Outputs::Specs& specs, std::vector<Tensor> results) const;
 };
 
 /// Takes requests whose inputs are staged. Safe from any thread.
@@ -127,8 +127,6 @@ struct Request final : schedule::Job {
   /// Work on the card that must end before `inputs`, or later `results`, can be read.
   std::vector<std::shared_ptr<Transfer>> transfers;
   std::vector<Tensor> results;
-  /// The caller's own memory for them, where it was allocated ahead.
-  std::vector<Tensor> homes;
   /// Where set, lanes write the results that are for the host into `from`, on the card, to be sent on from there.
   struct {
     std::shared_ptr<void> to;
@@ -144,10 +142,6 @@ using Requests = std::span<const std::unique_ptr<schedule::Job>>;
   return static_cast<Request&>(*job);
 }
 
-/// On the caller's thread, once the results are staged: allocates what a helper will copy them into. The caller frees
-/// it too, and malloc hands a large block that is freed on another thread than its own back to the kernel far more
-/// often.
-void make_homes(Request& request);
 /// Ends a request with its results, or with `error`. Never waits: a slow delivery goes to a helper.
 void finish(std::unique_ptr<schedule::Job> job, const std::exception_ptr& error = nullptr);
 /// Ends what a scheduler dropped: as late, unless it has ended already or there is another `reason`.

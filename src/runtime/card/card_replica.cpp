@@ -64,7 +64,6 @@ class CardReplica final : public Replica, Dispatcher::Client, RequestQueue {
       if (const auto* graphs = static_cast<const Graphs*>(request->prepared)) {
         const auto axes = request->batching != nullptr ? request->batching->output_axes : std::span<const int>();
         stage_results(card_, with_rows(graphs->outputs, axes, request->rows), *request);
-        make_homes(*request);
       }
       backlog_.add(request, std::move(inputs), traffic);
     });

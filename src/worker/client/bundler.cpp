@@ -2,60 +2,27 @@
 
 #include <algorithm>
 
-#include "core/layout.hpp"
-#include "core/numeric.hpp"
+#include "runtime/bundle.hpp"
 #include "treadle/errors.hpp"
 
 namespace treadle::worker {
-namespace {
 
-constexpr std::int64_t most_bundled_rows = 32;
-
-TensorView some_rows(const TensorView& packed, std::int64_t first, std::int64_t count) {
-  const auto* start = static_cast<const char*>(packed.data) + packed.bytes() / packed.shape.front() * first;
-  TensorView part{start, packed.dtype, packed.shape};
-  part.shape.front() = count;
-  return part;
-}
-
-bool have_like_rows(const TensorView& one, const TensorView& other) {
-  return std::ranges::equal(std::span(one.shape).subspan(1), std::span(other.shape).subspan(1));
-}
-
-}  // namespace
+using runtime::Bundle;
 
 /// Requests that travel together. One thread at a time.
-struct Bundler::Bundle {
+struct Bundler::Party {
   struct Member {
     /// First, so that it goes last: until then the model stays open, and the bundler with it.
     runtime::Admission::Ticket ticket;
     std::shared_ptr<runtime::Completion> completion;
-    std::int64_t rows;
   };
 
-  Bundle(std::vector<TensorView> like, std::size_t capacity) : inputs(std::move(like)), bytes(inputs.size()) {
-    members.reserve(capacity);
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      bytes[i].reserve(capacity * inputs[i].bytes());
-      inputs[i].strides.clear();
-    }
-  }
+  Party(std::span<const TensorView> like, std::int64_t rows) : bundle(like, rows) { members.reserve(rows); }
 
-  /// If it throws, the bundle is as it was.
-  void add(Member& member, std::span<const TensorView> given) {
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      bytes[i].resize(given[i].bytes() / member.rows * rows);
-      bytes[i].append(static_cast<const char*>(given[i].data), given[i].bytes());
-    }
-    rows += members.emplace_back(std::move(member)).rows;
-  }
-
-  [[nodiscard]] const std::vector<TensorView>& joined() {
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      inputs[i].data = bytes[i].data();
-      inputs[i].shape.front() = rows;
-    }
-    return inputs;
+  /// If it throws, the party is as it was. A member has a row at least, so `members` has room.
+  void add(Member& member, std::span<const TensorView> inputs) {
+    bundle.add(inputs);
+    members.push_back(std::move(member));
   }
 
   void fail(const std::exception_ptr& error) noexcept {
@@ -66,28 +33,19 @@ struct Bundler::Bundle {
   }
 
   std::vector<Member> members;
-  std::int64_t rows = 0;
-  std::vector<TensorView> inputs;
-  std::vector<std::string> bytes;
+  Bundle bundle;
 };
 
 Bundler::Bundler(runtime::Batching batching, Outputs::Specs specs, const runtime::Counters& counters, Send send)
     : batching_(std::move(batching)),
-      rows_come_first_(!batching_.input_axes.empty() && std::ranges::all_of(batching_.input_axes, std::logical_not()) &&
-                       std::ranges::all_of(batching_.output_axes, std::logical_not())),
+      suits_(Bundle::suits(batching_)),
       specs_(std::move(specs)),
       counters_(counters),
       send_(std::move(send)) {}
 
 bool Bundler::wants(const runtime::Order& order) {
-  constexpr std::size_t most_bytes = 2048;
-  if (!rows_come_first_ || order.deadline != never || order.options.priority != 0 || !is_thronged()) return false;
-  const auto is_plain = [](const TensorView& input) {
-    return !input.place.on_card() && input.size() > 0 && is_packed(input);
-  };
-  const std::int64_t rows = batching_.rows_in(order.inputs);
-  return rows > 0 && rows <= most_bundled_rows / 4 && runtime::total_bytes(order.inputs) <= most_bytes &&
-         std::ranges::all_of(order.inputs, is_plain);
+  return suits_ && order.deadline == never && order.options.priority == 0 && is_thronged() &&
+         Bundle::rows_if_small(order.inputs) > 0;
 }
 
 // By answers, and not by arrivals: a burst of slow requests must spread over lanes, and stay open to cancelling.
@@ -108,9 +66,9 @@ bool Bundler::is_thronged() {
 }
 
 void Bundler::add(runtime::Order& order, const std::shared_ptr<runtime::Completion>& completion) {
-  Bundle::Member member{std::move(order.ticket), completion, batching_.rows_in(order.inputs)};
+  Party::Member member{std::move(order.ticket), completion};
   std::unique_lock lock(mutex_);
-  while (held_ && !std::ranges::equal(held_->inputs, order.inputs, have_like_rows)) {
+  while (held_ && !held_->bundle.matches(order.inputs)) {
     lock.unlock();
     flush();
     lock.lock();
@@ -118,97 +76,92 @@ void Bundler::add(runtime::Order& order, const std::shared_ptr<runtime::Completi
   if (held_) {
     held_->add(member, order.inputs);
   } else {
-    auto fresh = std::make_shared<Bundle>(order.inputs, most_bundled_rows / member.rows);
+    auto fresh = std::make_shared<Party>(order.inputs, Bundle::enough_rows);
     fresh->add(member, order.inputs);
     held_ = std::move(fresh);
   }
-  const std::shared_ptr<Bundle> due = take_if_due();
+  const std::shared_ptr<Party> due = take_if_due();
   lock.unlock();
   send(due);
 }
 
 void Bundler::flush() noexcept {
   std::unique_lock lock(mutex_);
-  const std::shared_ptr<Bundle> bundle = take();
+  const std::shared_ptr<Party> party = take();
   lock.unlock();
-  send(bundle);
+  send(party);
 }
 
 // This and the next need the lock. There is no timer: a fifth of the requests at most are held, until more come or
 // others end.
-std::shared_ptr<Bundler::Bundle> Bundler::take_if_due() {
-  return held_ && (4 * held_->members.size() >= away_ || held_->rows >= most_bundled_rows) ? take() : nullptr;
+std::shared_ptr<Bundler::Party> Bundler::take_if_due() {
+  const bool is_due = held_ && (4 * held_->members.size() >= away_ || held_->bundle.rows() >= Bundle::enough_rows);
+  return is_due ? take() : nullptr;
 }
 
-std::shared_ptr<Bundler::Bundle> Bundler::take() {
+std::shared_ptr<Bundler::Party> Bundler::take() {
   if (held_) away_ += held_->members.size();
   return std::move(held_);
 }
 
-void Bundler::send(const std::shared_ptr<Bundle>& bundle, bool is_suspect) noexcept {
-  if (!bundle) return;
+void Bundler::send(const std::shared_ptr<Party>& party, bool is_suspect) noexcept {
+  if (!party) return;
   try {
-    runtime::Order order{.inputs = bundle->joined(), .internal = true, .callers = bundle->members.size()};
-    order.ticket = bundle->members.front().ticket.companion();
+    runtime::Order order{.inputs = party->bundle.inputs(), .internal = true, .callers = party->members.size()};
+    order.ticket = party->members.front().ticket.companion();
     const std::shared_ptr<runtime::Completion> trip = send_(order, is_suspect);
-    trip->on_end([this, bundle, ended = trip.get()] { end(*bundle, *ended); });
+    trip->on_end([this, party, ended = trip.get()] { end(*party, *ended); });
   } catch (const std::exception&) {
     std::unique_lock lock(mutex_);
-    away_ -= bundle->members.size();
+    away_ -= party->members.size();
     lock.unlock();
     flush();
-    bundle->fail(runtime::current_error());
+    party->fail(runtime::current_error());
   }
 }
 
-void Bundler::end(Bundle& bundle, runtime::Completion& trip) noexcept {
+void Bundler::end(Party& party, runtime::Completion& trip) noexcept {
   std::unique_lock lock(mutex_);
-  away_ -= bundle.members.size();
-  const std::shared_ptr<Bundle> due = take_if_due();
+  away_ -= party.members.size();
+  const std::shared_ptr<Party> due = take_if_due();
   lock.unlock();
   send(due);
   try {
     try {
-      hand_out(bundle, std::move(trip.outputs()).release());
+      hand_out(party, std::move(trip.outputs()).release());
     } catch (const Closed&) {
       throw;
     } catch (const DeviceLost&) {
-      send_apart(bundle, true);
+      send_apart(party, true);
     } catch (const std::exception&) {
-      send_apart(bundle, false);
+      send_apart(party, false);
     }
   } catch (const std::exception&) {
-    bundle.fail(runtime::current_error());
+    party.fail(runtime::current_error());
   }
 }
 
-void Bundler::hand_out(Bundle& bundle, const std::vector<Tensor>& results) const {
-  const std::vector<TensorView> whole = runtime::views_of(results);
-  batching_.check_outputs(whole, bundle.rows);
-  // As in any shared batch, a NaN can cross between rows that no number can.
-  if (bundle.members.size() > 1 && std::ranges::any_of(whole, holds_nan)) throw ModelError("a shared batch gave NaN");
-  std::int64_t row = 0;
-  for (Bundle::Member& member : bundle.members) {
+void Bundler::hand_out(Party& party, const std::vector<Tensor>& results) const {
+  party.bundle.check(batching_, runtime::views_of(results));
+  for (std::size_t i = 0; i < party.members.size(); ++i) {
+    Party::Member& member = party.members[i];
     std::vector<Tensor> own;
-    own.reserve(whole.size());
-    for (const Tensor& result : results) own.emplace_back(some_rows(result, row, member.rows), result.owner());
-    row += member.rows;
+    own.reserve(results.size());
+    for (const Tensor& result : results) own.emplace_back(party.bundle.part_of(result, i), result.owner());
     member.ticket.leave_queue();
     member.completion->succeed({specs_, std::move(own)});
   }
 }
 
 // Called while the bundle's error is being handled.
-void Bundler::send_apart(Bundle& bundle, bool are_suspects) {
-  if (bundle.members.size() == 1) throw;
-  const runtime::Admission::Ticket visit = bundle.members.front().ticket.companion();
-  std::int64_t row = 0;
-  for (Bundle::Member& member : bundle.members) {
-    std::vector<TensorView> inputs;
-    for (const TensorView& input : bundle.joined()) inputs.push_back(some_rows(input, row, member.rows));
-    row += member.rows;
+void Bundler::send_apart(Party& party, bool are_suspects) {
+  if (party.members.size() == 1) throw;
+  const runtime::Admission::Ticket visit = party.members.front().ticket.companion();
+  for (std::size_t i = 0; i < party.members.size(); ++i) {
+    Party::Member& member = party.members[i];
     if (member.completion->is_claimed()) continue;
-    const auto alone = std::make_shared<Bundle>(inputs, 1);
+    const std::vector<TensorView> inputs = party.bundle.inputs_of(i);
+    const auto alone = std::make_shared<Party>(inputs, 1);
     alone->add(member, inputs);
     std::unique_lock lock(mutex_);
     ++away_;

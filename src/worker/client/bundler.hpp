@@ -30,18 +30,18 @@ class Bundler {
   void flush() noexcept;
 
  private:
-  struct Bundle;
+  struct Party;
 
   [[nodiscard]] bool is_thronged();
-  [[nodiscard]] std::shared_ptr<Bundle> take_if_due();
-  [[nodiscard]] std::shared_ptr<Bundle> take();
-  void send(const std::shared_ptr<Bundle>& bundle, bool is_suspect = false) noexcept;
-  void end(Bundle& bundle, runtime::Completion& trip) noexcept;
-  void hand_out(Bundle& bundle, const std::vector<Tensor>& results) const;
-  void send_apart(Bundle& bundle, bool are_suspects);
+  [[nodiscard]] std::shared_ptr<Party> take_if_due();
+  [[nodiscard]] std::shared_ptr<Party> take();
+  void send(const std::shared_ptr<Party>& party, bool is_suspect = false) noexcept;
+  void end(Party& party, runtime::Completion& trip) noexcept;
+  void hand_out(Party& party, const std::vector<Tensor>& results) const;
+  void send_apart(Party& party, bool are_suspects);
 
   runtime::Batching batching_;
-  bool rows_come_first_;
+  bool suits_;
   Outputs::Specs specs_;
   const runtime::Counters& counters_;
   Send send_;
@@ -52,7 +52,7 @@ class Bundler {
   std::uint64_t ended_at_last_look_ = 0;
   /// The requests in bundles that have been sent and have not ended. While there are none, nothing is held.
   std::size_t away_ = 0;
-  std::shared_ptr<Bundle> held_;
+  std::shared_ptr<Party> held_;
 };
 
 }  // namespace treadle::worker
