@@ -80,6 +80,42 @@ TEST_P(OnCard, AnOutputThatWasLetGoIsNotReusedWhileItsStreamStillReadsIt) {
   EXPECT_TRUE(same(read, served.toy({ramp({1, 4})})[0]));
 }
 
+TEST_P(OnCard, NorAreThoseOnTheDefaultStreamThatShareARelease) {
+  constexpr int count = 80;
+  const Served served(GetParam(), "affine");
+  std::vector<Tensor> outputs;
+  std::vector<Tensor> inputs;
+  for (int call = 0; call < count; ++call) {
+    outputs.push_back(served.model(to_card(ramp({1, 4}, call), card, nullptr))[0]);
+    inputs.push_back(there(ramp({1, 4}, -call)));
+  }
+  Shut consumer(*gate);
+  card.stall(nullptr, gate);
+  std::vector<Tensor> read;
+  for (Tensor& output : outputs) {
+    const Tensor& to = read.emplace_back(DType::float32, Shape{1, 4});
+    card.submit({[to, from = output.data()] { std::memcpy(to.data(), from, to.bytes()); }}, nullptr);
+    output = {};
+  }
+  for (int call = 0; call < count; ++call) outputs[call] = served.model(inputs[call])[0];
+  consumer.open();
+  card.drain(nullptr);
+  for (int call = 0; call < count; ++call) EXPECT_TRUE(same(read[call], served.toy({ramp({1, 4}, call)})[0]));
+}
+
+TEST_P(OnCard, OutputsOnTheDefaultStreamAreReusedInTime) {
+  SimulatedCard& own = fresh_card();
+  const Served served(GetParam(), "affine width=4096", on(own));
+  const Tensor x = to_card(ramp({1, 4096}), own, nullptr);
+  served.model(x);
+  const std::size_t before = served.model.stats().staging_bytes;
+  for (int call = 0; call < 400; ++call) {
+    served.model(x);
+    own.drain(nullptr);
+  }
+  EXPECT_EQ(served.model.stats().staging_bytes, before);
+}
+
 TEST_P(OnCard, ARequestWhoseStreamIsStuckStillMeetsItsDeadlineAndLetsTheModelClose) {
   const Served served(GetParam(), "affine");
   Shut producer(*gate);

@@ -51,7 +51,7 @@ device::Handle Card::allocate(device::Memory memory, std::size_t bytes) {
 device::Handle Card::allocate_for_user(std::size_t bytes, void* stream) {
   device::Handle block = allocate(device::Memory::card, bytes);
   void* address = block.get();
-  return {address, [this, stream, block = std::move(block)](void*) mutable {
+  return {address, [this, stream, bytes, block = std::move(block)](void*) mutable {
             if (generation_ != os::fork_generation() || is_exiting() || lost_) {
               // Nothing is reused from here on, and a forked child must not touch the pool's lock.
               static auto* const kept = new std::vector<device::Handle>;
@@ -60,12 +60,38 @@ device::Handle Card::allocate_for_user(std::size_t bytes, void* stream) {
               kept->push_back(std::move(block));
               return;
             }
-            try {
-              std::ignore = mark(stream, {std::move(block)});
-            } catch (const Error&) {
-              check_health();
-            }
+            release_after(stream, std::move(block), bytes);
           }};
+}
+
+// An event for each small result would hold all callers up in the driver, so they share one. Only the default stream is
+// sure to exist by then.
+void Card::release_after(void* stream, device::Handle block, std::size_t bytes) {
+  constexpr std::size_t most_blocks = 32;
+  constexpr std::size_t most_bytes = 1 << 20;
+  if (stream != nullptr) return free_in_order(stream, {std::move(block)});
+  std::unique_lock lock(retired_mutex_);
+  let_go_.push_back(std::move(block));
+  let_go_bytes_ += bytes;
+  const bool are_enough = let_go_.size() >= most_blocks || let_go_bytes_ >= most_bytes;
+  lock.unlock();
+  if (are_enough) free_let_go();
+}
+
+void Card::free_let_go() {
+  std::unique_lock lock(retired_mutex_);
+  std::vector<device::Handle> blocks = std::exchange(let_go_, {});
+  let_go_bytes_ = 0;
+  lock.unlock();
+  if (!blocks.empty()) free_in_order(nullptr, std::move(blocks));
+}
+
+void Card::free_in_order(void* stream, std::vector<device::Handle> blocks) {
+  try {
+    std::ignore = mark(stream, std::move(blocks));
+  } catch (const Error&) {
+    check_health();
+  }
 }
 
 // Freeing waits for the whole card, so no caller does it. A burst's memory goes back a few seconds after the burst.
