@@ -90,7 +90,7 @@ class Cells:
             if way in self.work.ways:
                 self.steps(f"all of {way}", 0, stage, LOAD_LIMIT)
         if self.work.servers and SERVERS:
-            self.steps("by hand: other servers", 0, self.other_servers, 3 * LOAD_LIMIT)
+            self.steps("other servers", 0, self.other_servers, 3 * LOAD_LIMIT)
 
     @functools.cached_property
     def module(self) -> torch.nn.Module:
@@ -246,7 +246,7 @@ class Cells:
             return serving_load.flood_http(post, count, seconds).answers()
 
         over_grpc = functools.partial(serving_load.over_grpc, server.port + 1, model, inputs, answer.nbytes)
-        for way, count in itertools.product(server.protocols, counts):
+        for count, way in itertools.product(counts, server.protocols):
             load = over_http if way == "HTTP" else over_grpc
             self.steps(way + kind, count, functools.partial(load, count, SECONDS * (1 + count // 512)))
 

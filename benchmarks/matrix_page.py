@@ -25,6 +25,7 @@ PEERS = {
     "gRPC": ("gRPC",),
     "the command": ("C++", "threads"),
 }
+SERVED = ("HTTP", "gRPC")
 GROWTH = {
     ("many_models", "load"): "loading MNISTs",
     ("growth", "futures"): "Ultra-Light's futures, all submitted at once",
@@ -56,16 +57,17 @@ class Results:
         ranked = sorted(kinds, key=lambda one: (one["size"], merit(one) if "rate" in one else -math.inf))
         return {one["size"]: one for one in ranked}
 
-    def has_all_peers(self, part: str) -> bool:
+    def has_all_peers(self, part: str, way: str) -> bool:
         failed = [key[1] for key, one in self.records.items() if key[0] == part and "error" in one]
-        return bool(self.get(part, "part")) and not any(way.startswith(("part", "by hand")) for way in failed)
+        needed = ("other servers", "agreement of HTTP", f"{way}:") if way in SERVED else ("by hand",)
+        return bool(self.get(part, "part")) and not any(step.startswith(("part", *needed)) for step in failed)
 
     def peer(self, part: str, way: str, callers: float) -> float:
         """The best with that many callers or fewer, as anyone can make the others wait.
 
         Zero if there is none, or if the best may be one that never ran.
         """
-        if not self.has_all_peers(part):
+        if not self.has_all_peers(part, way):
             return 0
         kinds = tuple(f"{kind}:" for kind in PEERS.get(way, ()))
         return max(

@@ -34,17 +34,20 @@ class Work(NamedTuple):
 IMAGE = ("float32", (1, 3, 224, 224))
 CLIP = ("float32", (1, 3, 32, 512, 512))
 RESNET = Work("ResNet-50", "resnet", rows=(8, 32, 64), best_rows=64)
+# The fewest workers do best for few callers. The most callers come last, as a server may be left with their requests.
 RESNET_SERVERS = (
-    ("triton", (1, 32, 0), CALLERS),
+    ("triton", (1, 32, 0), (1, 8)),
     ("triton", (4, 32, 0), CALLERS),
-    ("mosec", (1, 1, 1), (1,)),
-    ("mosec", (4, 32, 1), (8, 128, 1024)),
+    ("triton", (8, 32, 0), (128,)),
+    ("mosec", (1, 1, 1), (1, 8)),
+    ("mosec", (8, 32, 1), (128, 1024)),
 )
 MNIST_SERVERS = (
-    ("triton", (1, 16, 0), CALLERS),
-    ("triton", (4, 16, 0), CALLERS),
+    ("triton", (1, 16, 0), (1, 8)),
+    ("triton", (6, 32, 0), (8, 128, 1024)),
     ("mosec", (1, 1, 1), (1,)),
-    ("mosec", (4, 16, 1), (8, 128, 1024)),
+    ("mosec", (1, 8, 1), (8,)),
+    ("mosec", (4, 32, 1), (128, 1024)),
 )
 
 WORKS = {

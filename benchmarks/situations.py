@@ -156,6 +156,8 @@ def faces() -> None:
                 connects = [functools.partial(poster, port, file) for port in own_ports]
                 report("the face", *([face["box"] for face in json.loads(each(0)(0))["faces"]] for each in connects))
                 for clients in counts:
+                    if workers > 1:  # The memory that a worker shares takes half a second to grow.
+                        compare("warming up", connects, clients, 0.7)
                     compare(f"{name}, {workers} workers", connects, clients, SECONDS)
 
 

@@ -73,6 +73,18 @@ def test_there_is_no_ratio_where_some_peers_never_ran(ending):
     assert results.cell("ranker", "map", 1) == "300"
 
 
+@pytest.mark.parametrize("failed", [None, "other servers", "HTTP: mosec", "agreement of HTTP: mosec"])
+def test_a_server_that_failed_withholds_only_the_servers_ratios(failed):
+    import matrix_page
+
+    rates = {"map": 300, "map: graphs": 100, "HTTP": 200, "HTTP: Triton": 100}
+    records = [{"way": way, "size": 1, "rate": rate} for way, rate in rates.items()] + [{"way": "part"}]
+    records += [{"way": failed, "error": "no"}] if failed else []
+    results = matrix_page.Results({"part": "mnist", "size": 0} | one for one in records)
+    assert results.cell("mnist", "map", 1) == "300 (3.00)"
+    assert results.cell("mnist", "HTTP", 1) == ("200" if failed else "200 (2.00)")
+
+
 def test_bursts_are_held_against_the_quicker_kind_of_graph():
     import matrix_page
 
