@@ -39,7 +39,8 @@ Bundle::Bundle(std::span<const TensorView> like, std::int64_t rows) {
   ends_.reserve(rows);
 }
 
-bool Bundle::matches(std::span<const TensorView> inputs) const noexcept {
+bool Bundle::takes(std::span<const TensorView> inputs) const noexcept {
+  if (rows() + inputs.front().shape.front() > enough_rows) return false;
   return std::ranges::equal(inputs_, inputs, [](const Input& own, const TensorView& given) {
     return std::ranges::equal(std::span(own.row.shape).subspan(1), std::span(given.shape).subspan(1));
   });

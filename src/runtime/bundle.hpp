@@ -12,7 +12,7 @@ namespace treadle::runtime {
 /// Where it fails, each must run again alone. One thread at a time.
 class Bundle {
  public:
-  /// More rows than this save nothing further.
+  /// The most that one holds. More would save nothing further.
   static constexpr std::int64_t enough_rows = 32;
 
   /// Whether a model's requests can be joined.
@@ -23,8 +23,9 @@ class Bundle {
   /// For requests like this one, with room set aside for `rows`.
   Bundle(std::span<const TensorView> like, std::int64_t rows);
 
-  [[nodiscard]] bool matches(std::span<const TensorView> inputs) const noexcept;
-  /// Copies a small request that it `matches`. If this throws, the bundle is as it was.
+  /// Whether a small request has rows like these, and there is room for them.
+  [[nodiscard]] bool takes(std::span<const TensorView> inputs) const noexcept;
+  /// Copies one that it `takes`. If this throws, the bundle is as it was.
   void add(std::span<const TensorView> inputs);
   [[nodiscard]] std::size_t size() const noexcept { return ends_.size(); }
   [[nodiscard]] std::int64_t rows() const noexcept { return ends_.empty() ? 0 : ends_.back(); }

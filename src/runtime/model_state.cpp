@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "runtime/bundle.hpp"
 #include "runtime/card/card.hpp"
@@ -39,6 +40,11 @@ Outputs ModelState::call(Order order) {
 }
 
 std::shared_ptr<Completion> ModelState::submit(Order order) {
+  if (order.is_mapped && bundler_ && bundler_->wants(order)) {
+    facts().signature.check_ranges(order.inputs, tuner_.tactics().batching->input_axes);
+    order.ticket = reserve(order);
+    return bundler_->add(order);
+  }
   std::shared_ptr<Completion> completion = start(order, replica_for(order)).completion;
   expire_at(order.deadline, completion);
   return completion;
@@ -88,6 +94,19 @@ void ModelState::tune() {
   const std::shared_ptr<void> forget(nullptr, [this](void*) { options_.progress = options_.warn = nullptr; });
   tuner_.start();
   counters_->loaded = Clock::now();
+  set_up_bundles();
+}
+
+// Not where a trace must show each request, or a bundle would not fit a batch or would fill the queue.
+void ModelState::set_up_bundles() {
+  const Tactics& tactics = tuner_.tactics();
+  const bool has_room = tactics.most_rows >= Bundle::enough_rows &&
+                        std::cmp_greater_equal(admission_->most_requests(), 2 * Bundle::enough_rows);
+  if (!tactics.merge || !has_room || counters_->tracks) return;
+  bundler_.emplace(Bundler::for_maps, batching(), output_specs_, counters_, [this](Order& order, bool) {
+    order.options.streaming = true;
+    return start(order, replica_for(order)).completion;
+  });
 }
 
 std::string ModelState::describe() const {
@@ -145,15 +164,10 @@ std::size_t ModelState::appetite(const Order& order) const {
   return std::min(requests * replicas_.size(), affordable(order));
 }
 
-std::int64_t ModelState::most_bundled_rows(const Order& order) const {
-  Request scratch;
-  std::ignore = route(tuner_.tactics(), replica_for(order), order, scratch);
-  return scratch.batching != nullptr && Bundle::suits(*scratch.batching) ? scratch.most_rows : 0;
-}
-
 Batching ModelState::batching() const { return tuner_.tactics().batching.value_or(Batching()); }
 
 void ModelState::drop(const std::exception_ptr& reason) {
+  if (reason && bundler_) bundler_->flush();
   for (const auto& replica : replicas_) replica->drop_queued(reason);
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/bundler.hpp"
 #include "runtime/service.hpp"
 #include "runtime/tuning/census.hpp"
 #include "runtime/tuning/tuner.hpp"
@@ -28,7 +29,6 @@ class ModelState final : public Service {
   [[nodiscard]] Outputs call(Order order) override;
   void await(Completion& completion, const Order& order) override;
   [[nodiscard]] std::size_t appetite(const Order& order) const override;
-  [[nodiscard]] std::int64_t most_bundled_rows(const Order& order) const override;
   [[nodiscard]] std::shared_ptr<Steps> sequence(const std::map<std::string, std::string>& state) override;
   /// A place in the queue, for an order that will be submitted later.
   [[nodiscard]] Admission::Ticket reserve(const Order& order, std::size_t result_bytes = 0);
@@ -56,6 +56,7 @@ class ModelState final : public Service {
 
   void drop(const std::exception_ptr& reason) override;
   void release() override;
+  void set_up_bundles();
   /// Clears out the queued requests that were cancelled or have expired.
   void make_room();
   [[nodiscard]] Replica& replica_for(const Order& order) const;
@@ -73,6 +74,8 @@ class ModelState final : public Service {
   std::atomic<std::uint64_t> failures_cleared_{0};
   Tuner tuner_;
   Census census_;
+  /// For maps. Set by the load, if at all.
+  std::optional<Bundler> bundler_;
   /// Whether the last caller's wait was short enough to spin through.
   std::atomic<bool> answers_quickly_{true};
 };

@@ -47,6 +47,8 @@ struct Order {
   std::uint64_t callers = 1;
   /// False where whoever joined those rows counts their requests. The runs count all the same.
   bool is_counted = true;
+  /// One of a `map`'s, which nobody cancels or waits for by itself.
+  bool is_mapped = false;
   /// For each input, its owner if it is finished work of ours on the card, which needs no copy. May be empty.
   std::vector<std::shared_ptr<void>> resident;
   /// For each output, whether it stays where the model runs. May be empty.

@@ -50,8 +50,6 @@ class Service : public std::enable_shared_from_this<Service> {
   virtual void await(Completion& completion, const Order& order);
   /// How many requests like this one keep it busy.
   [[nodiscard]] virtual std::size_t appetite(const Order& order) const = 0;
-  /// How many rows of requests like this one a caller may join in a Bundle. Throws if the model does not take it.
-  [[nodiscard]] virtual std::int64_t most_bundled_rows(const Order& /*order*/) const { return 0; }
   [[nodiscard]] virtual std::shared_ptr<Steps> sequence(const std::map<std::string, std::string>& state);
   virtual void warm_up(const std::vector<Shape>& shapes) = 0;
 

@@ -86,6 +86,7 @@ std::shared_ptr<Completion> split(Order& order, const Batching& batching, std::i
     Order part{.inputs = order.inputs,
                .options = order.options,
                .deadline = order.deadline,
+               .is_counted = order.is_counted,
                .resident = order.resident,
                .keep = order.keep};
     part.options.streaming = true;

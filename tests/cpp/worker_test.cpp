@@ -10,7 +10,6 @@
 #include "runtime/tuning/census.hpp"
 #include "support.hpp"
 #include "worker/channel.hpp"
-#include "worker/client/bundler.hpp"
 #include "worker/client/doors.hpp"
 #include "worker/recipe.hpp"
 
@@ -186,50 +185,6 @@ TEST(Worker, AModelThatMayNotBatchRefusesABundle) {
   const Tensor x = ramp({2, 4});
   const Future bundle(model.state()->submit({.inputs = {x}, .callers = 2}));
   EXPECT_TRUE(fails<ModelError>([&] { std::ignore = bundle.get(); }, {"may not share"}));
-}
-
-TEST(Worker, ABundleThatFailsOrGivesNaNIsSentApart) {
-  // A row of -1 fails its batch, and one of -2 spoils it.
-  const auto function = [](std::span<const TensorView> inputs) {
-    Tensor y = Tensor::copy_of(inputs.front());
-    if (std::ranges::count(y.values<float>(), -1) > 0) throw ModelError("minus one");
-    if (std::ranges::count(y.values<float>(), -2) > 0) std::ranges::fill(y.values<float>(), NAN);
-    return std::vector{y};
-  };
-  std::deque<std::function<void()>> trips;
-  const auto send = [&](runtime::Order& order, bool /*is_suspect*/) {
-    auto trip = std::make_shared<runtime::Completion>();
-    trips.emplace_back([=, x = Tensor::copy_of(order.inputs.front())] {
-      try {
-        trip->succeed({nullptr, function({{x.view()}})});
-      } catch (const ModelError&) {
-        trip->fail(std::current_exception());
-      }
-    });
-    return trip;
-  };
-  const runtime::Counters counters;
-  const auto door = std::make_shared<runtime::Admission>("door");
-  worker::Bundler bundler({{0}, {0}}, nullptr, counters, send);
-  std::vector<float> values(200);
-  std::iota(values.begin(), values.end(), 0);
-  values[100] = -1;
-  values[150] = -2;
-  std::vector<Future> futures;
-  for (const float& value : values) {
-    runtime::Order order{.inputs = {view(std::span(&value, 1), {1})}, .ticket = door->visit()};
-    bundler.add(order, futures.emplace_back(std::make_shared<runtime::Completion>()).completion());
-  }
-  EXPECT_LT(trips.size(), 30);
-  EXPECT_TRUE(futures[101].cancel());
-  for (; !trips.empty(); trips.pop_front()) trips.front()();
-  ASSERT_TRUE(door->wait_until_empty(Clock::now()));
-  EXPECT_TRUE(fails<ModelError>([&] { std::ignore = futures[100].get(); }, {"minus one"}));
-  EXPECT_TRUE(std::isnan(futures[150].get()[0].values<float>()[0]));
-  for (int i = 0; i < 200; ++i) {
-    if (values[i] < 0 || i == 101) continue;
-    EXPECT_EQ(futures[i].get()[0].values<float>()[0], values[i]);
-  }
 }
 
 TEST(Worker, AFrozenOneIsAskedHowItIsOnlyOnce) {

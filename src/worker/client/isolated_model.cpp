@@ -20,6 +20,7 @@
 namespace treadle::worker {
 namespace {
 
+using runtime::Bundler;
 using runtime::Completion;
 using runtime::Order;
 
@@ -135,9 +136,10 @@ Bundler& IsolatedModel::bundler() {
   return bundler_.get([&] {
     // A limit on rows is the user's word on what the model should be given.
     const runtime::Batching batching = recipe_.options.max_batch == 0 ? opened_.batching : runtime::Batching();
-    return Bundler(batching, output_specs_, *here().counters, [this](Order& order, bool is_suspect) {
-      return send(*choose_remote(), order, {{.kind = Kind::run, .suspect = is_suspect}}, output_specs_);
-    });
+    return Bundler(Bundler::for_callers, batching, output_specs_, here().counters,
+                   [this](Order& order, bool is_suspect) {
+                     return send(*choose_remote(), order, {{.kind = Kind::run, .suspect = is_suspect}}, output_specs_);
+                   });
   });
 }
 
@@ -148,18 +150,9 @@ void IsolatedModel::admit(Order& order) {
 
 std::shared_ptr<Completion> IsolatedModel::submit(Order order) {
   admit(order);
-  if (!bundler().wants(order)) {
-    std::shared_ptr<Completion> completion = send(*choose_remote(), order, {{.kind = Kind::run}}, output_specs_);
-    runtime::expire_at(order.deadline, completion);
-    return completion;
-  }
-  auto completion = std::make_shared<Completion>(here().counters);
-  try {
-    bundler().add(order, completion);
-  } catch (const std::exception&) {
-    completion->fail(runtime::current_error());
-    throw;
-  }
+  if (bundler().wants(order)) return bundler().add(order);
+  std::shared_ptr<Completion> completion = send(*choose_remote(), order, {{.kind = Kind::run}}, output_specs_);
+  runtime::expire_at(order.deadline, completion);
   return completion;
 }
 
@@ -187,7 +180,7 @@ std::shared_ptr<Completion> IsolatedModel::send(Remote& remote, Order& order, Me
   const Reader reader = !opened_.is_on_card ? Reader::host : is_busy ? Reader::busy_card : Reader::idle_card;
   copy_in(call.message.tensors, order.inputs, reader);
 
-  auto completion = std::make_shared<Completion>(order.internal ? nullptr : here().counters);
+  auto completion = std::make_shared<Completion>(order.internal ? nullptr : here().counters, order.is_counted);
   // Whether a step has changed its sequence's state is known only in the worker.
   if (how.header.kind == Kind::step) std::ignore = completion->begin();
   const auto awaited =

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "runtime/bundler.hpp"
 #include "runtime/service.hpp"
-#include "worker/client/bundler.hpp"
 #include "worker/client/remote.hpp"
 
 namespace treadle::worker {
@@ -54,7 +54,7 @@ class IsolatedModel final : public runtime::Service {
   };
 
   [[nodiscard]] Here& here() const;
-  [[nodiscard]] Bundler& bundler();
+  [[nodiscard]] runtime::Bundler& bundler();
   void admit(runtime::Order& order);
   void drop(const std::exception_ptr& reason) override;
   void release() override;
@@ -70,7 +70,7 @@ class IsolatedModel final : public runtime::Service {
   /// A child forked after the close must find it closed.
   std::atomic<bool> is_closed_{false};
   mutable os::PerProcess<Here> here_;
-  os::PerProcess<Bundler> bundler_;
+  os::PerProcess<runtime::Bundler> bundler_;
 };
 
 }  // namespace treadle::worker

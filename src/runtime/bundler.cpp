@@ -1,20 +1,18 @@
-#include "worker/client/bundler.hpp"
+#include "runtime/bundler.hpp"
 
 #include <algorithm>
 
 #include "runtime/bundle.hpp"
 #include "treadle/errors.hpp"
 
-namespace treadle::worker {
-
-using runtime::Bundle;
+namespace treadle::runtime {
 
 /// Requests that travel together. One thread at a time.
 struct Bundler::Party {
   struct Member {
     /// First, so that it goes last: until then the model stays open, and the bundler with it.
-    runtime::Admission::Ticket ticket;
-    std::shared_ptr<runtime::Completion> completion;
+    Admission::Ticket ticket;
+    std::shared_ptr<Completion> completion;
   };
 
   Party(std::span<const TensorView> like, std::int64_t rows) : bundle(like, rows) { members.reserve(rows); }
@@ -36,14 +34,15 @@ struct Bundler::Party {
   Bundle bundle;
 };
 
-Bundler::Bundler(runtime::Batching batching, Outputs::Specs specs, const runtime::Counters& counters, Send send)
-    : batching_(std::move(batching)),
+Bundler::Bundler(Policy policy, Batching batching, Outputs::Specs specs, std::shared_ptr<Counters> counters, Send send)
+    : policy_(policy),
+      batching_(std::move(batching)),
       suits_(Bundle::suits(batching_)),
       specs_(std::move(specs)),
-      counters_(counters),
+      counters_(std::move(counters)),
       send_(std::move(send)) {}
 
-bool Bundler::wants(const runtime::Order& order) {
+bool Bundler::wants(const Order& order) {
   return suits_ && order.deadline == never && order.options.priority == 0 && is_thronged() &&
          Bundle::rows_if_small(order.inputs) > 0;
 }
@@ -51,24 +50,35 @@ bool Bundler::wants(const runtime::Order& order) {
 // By answers, and not by arrivals: a burst of slow requests must spread over lanes, and stay open to cancelling.
 bool Bundler::is_thronged() {
   constexpr Duration between_looks = std::chrono::milliseconds(4);
-  constexpr double least_rate = 50'000;
-  constexpr std::uint64_t least_pending = 16;
   const Time now = Clock::now();
+  if (now < resting_until_.load()) return false;
   if (now - last_look_.load() < between_looks) return is_thronged_;
   const std::scoped_lock lock(mutex_);
   if (const Duration passed = now - last_look_.load(); passed >= between_looks) {
-    const std::uint64_t ended = counters_.ended;
+    const std::uint64_t ended = counters_->ended;
     const double rate = static_cast<double>(ended - std::exchange(ended_at_last_look_, ended)) / to_seconds(passed);
-    is_thronged_ = rate >= least_rate && counters_.accepted - ended >= least_pending;
+    is_thronged_ = rate >= policy_.least_rate && counters_->accepted - ended >= policy_.least_pending;
     last_look_ = now;
   }
   return is_thronged_;
 }
 
-void Bundler::add(runtime::Order& order, const std::shared_ptr<runtime::Completion>& completion) {
+std::shared_ptr<Completion> Bundler::add(Order& order) {
+  auto completion = std::make_shared<Completion>(counters_);
+  try {
+    hold(order, completion);
+  } catch (const std::exception&) {
+    completion->fail(current_error());
+    throw;
+  }
+  return completion;
+}
+
+void Bundler::hold(Order& order, const std::shared_ptr<Completion>& completion) {
   Party::Member member{std::move(order.ticket), completion};
   std::unique_lock lock(mutex_);
-  while (held_ && !held_->bundle.matches(order.inputs)) {
+  while (held_ && !held_->bundle.takes(order.inputs)) {
+    if (held_->members.size() < 4) rest();  // The shapes vary.
     lock.unlock();
     flush();
     lock.lock();
@@ -92,10 +102,10 @@ void Bundler::flush() noexcept {
   send(party);
 }
 
-// This and the next need the lock. There is no timer: a fifth of the requests at most are held, until more come or
-// others end.
+// This and the next need the lock. There is no timer: requests are held until more come or others end.
 std::shared_ptr<Bundler::Party> Bundler::take_if_due() {
-  const bool is_due = held_ && (4 * held_->members.size() >= away_ || held_->bundle.rows() >= Bundle::enough_rows);
+  const bool is_due =
+      held_ && (policy_.haste * held_->members.size() >= away_ || held_->bundle.rows() >= Bundle::enough_rows);
   return is_due ? take() : nullptr;
 }
 
@@ -107,20 +117,20 @@ std::shared_ptr<Bundler::Party> Bundler::take() {
 void Bundler::send(const std::shared_ptr<Party>& party, bool is_suspect) noexcept {
   if (!party) return;
   try {
-    runtime::Order order{.inputs = party->bundle.inputs(), .internal = true, .callers = party->members.size()};
+    Order order{.inputs = party->bundle.inputs(), .callers = party->members.size(), .is_counted = false};
     order.ticket = party->members.front().ticket.companion();
-    const std::shared_ptr<runtime::Completion> trip = send_(order, is_suspect);
+    const std::shared_ptr<Completion> trip = send_(order, is_suspect);
     trip->on_end([this, party, ended = trip.get()] { end(*party, *ended); });
   } catch (const std::exception&) {
     std::unique_lock lock(mutex_);
     away_ -= party->members.size();
     lock.unlock();
     flush();
-    party->fail(runtime::current_error());
+    party->fail(current_error());
   }
 }
 
-void Bundler::end(Party& party, runtime::Completion& trip) noexcept {
+void Bundler::end(Party& party, Completion& trip) noexcept {
   std::unique_lock lock(mutex_);
   away_ -= party.members.size();
   const std::shared_ptr<Party> due = take_if_due();
@@ -137,12 +147,16 @@ void Bundler::end(Party& party, runtime::Completion& trip) noexcept {
       send_apart(party, false);
     }
   } catch (const std::exception&) {
-    party.fail(runtime::current_error());
+    party.fail(current_error());
   }
 }
 
-void Bundler::hand_out(Party& party, const std::vector<Tensor>& results) const {
-  party.bundle.check(batching_, runtime::views_of(results));
+void Bundler::hand_out(Party& party, const std::vector<Tensor>& results) {
+  constexpr std::size_t most_result_bytes = 8 << 10;
+  const std::vector<TensorView> whole = views_of(results);
+  party.bundle.check(batching_, whole);
+  // Any one of the results keeps them all.
+  if (total_bytes(whole) > most_result_bytes * party.members.size()) rest();
   for (std::size_t i = 0; i < party.members.size(); ++i) {
     Party::Member& member = party.members[i];
     std::vector<Tensor> own;
@@ -156,7 +170,8 @@ void Bundler::hand_out(Party& party, const std::vector<Tensor>& results) const {
 // Called while the bundle's error is being handled.
 void Bundler::send_apart(Party& party, bool are_suspects) {
   if (party.members.size() == 1) throw;
-  const runtime::Admission::Ticket visit = party.members.front().ticket.companion();
+  rest();
+  const Admission::Ticket visit = party.members.front().ticket.companion();
   for (std::size_t i = 0; i < party.members.size(); ++i) {
     Party::Member& member = party.members[i];
     if (member.completion->is_claimed()) continue;
@@ -170,4 +185,4 @@ void Bundler::send_apart(Party& party, bool are_suspects) {
   }
 }
 
-}  // namespace treadle::worker
+}  // namespace treadle::runtime
