@@ -7,7 +7,7 @@
 
 namespace treadle::runtime {
 
-/// Requests that travel together. One thread at a time.
+/// Requests that travel together. One thread at a time; once it is sent, any may ask whether it `is_given_up`.
 struct Bundler::Party {
   struct Member {
     /// First, so that it goes last: until then the model stays open, and the bundler with it.
@@ -20,13 +20,17 @@ struct Bundler::Party {
   /// If it throws, the party is as it was. A member has a row at least, so `members` has room.
   void add(Member& member, std::span<const TensorView> inputs) {
     bundle.add(inputs);
-    members.push_back(std::move(member));
+    members.push_back({std::move(member.ticket), member.completion});
+  }
+
+  [[nodiscard]] bool is_given_up() const noexcept {
+    return std::ranges::all_of(members, [](const Member& member) { return member.completion->is_claimed(); });
   }
 
   void fail(const std::exception_ptr& error) noexcept {
     for (Member& member : members) {
       member.ticket.leave_queue();
-      if (member.completion) member.completion->fail(error);
+      member.completion->fail(error);
     }
   }
 
@@ -117,9 +121,12 @@ std::shared_ptr<Bundler::Party> Bundler::take() {
 void Bundler::send(const std::shared_ptr<Party>& party, bool is_suspect) noexcept {
   if (!party) return;
   try {
-    Order order{.inputs = party->bundle.inputs(), .callers = party->members.size(), .is_counted = false};
-    order.ticket = party->members.front().ticket.companion();
-    const std::shared_ptr<Completion> trip = send_(order, is_suspect);
+    const std::shared_ptr<Completion> trip = start_trip(*party, is_suspect);
+    // A map that is given up cancels its items in order, so the last speaks for the others.
+    party->members.back().completion->on_end([riders = std::weak_ptr(party), ride = std::weak_ptr(trip)] {
+      const std::shared_ptr<Party> all = riders.lock();
+      if (const std::shared_ptr<Completion> queued = ride.lock(); queued && all && all->is_given_up()) queued->cancel();
+    });
     trip->on_end([this, party, ended = trip.get()] { end(*party, *ended); });
   } catch (const std::exception&) {
     std::unique_lock lock(mutex_);
@@ -127,6 +134,19 @@ void Bundler::send(const std::shared_ptr<Party>& party, bool is_suspect) noexcep
     lock.unlock();
     flush();
     party->fail(current_error());
+  }
+}
+
+// A bundle that is refused is sent apart, as is one that fails.
+std::shared_ptr<Completion> Bundler::start_trip(Party& party, bool is_suspect) {
+  Order order{.inputs = party.bundle.inputs(), .callers = party.members.size(), .is_counted = false};
+  order.ticket = party.members.front().ticket.companion();
+  try {
+    return send_(order, is_suspect);
+  } catch (const ModelError&) {
+    auto refused = std::make_shared<Completion>();
+    refused->fail(std::current_exception());
+    return refused;
   }
 }
 
@@ -152,16 +172,21 @@ void Bundler::end(Party& party, Completion& trip) noexcept {
 }
 
 void Bundler::hand_out(Party& party, const std::vector<Tensor>& results) {
-  constexpr std::size_t most_result_bytes = 8 << 10;
+  constexpr std::size_t most_shared_bytes = 4 << 10;
+  constexpr std::size_t most_bytes_each = 8 << 10;
   const std::vector<TensorView> whole = views_of(results);
   party.bundle.check(batching_, whole);
-  // Any one of the results keeps them all.
-  if (total_bytes(whole) > most_result_bytes * party.members.size()) rest();
+  if (total_bytes(whole) > most_bytes_each * party.members.size()) rest();
+  // Where they share memory, any one result that is kept keeps them all.
+  const bool shares = party.members.size() == 1 || total_bytes(whole) <= most_shared_bytes;
   for (std::size_t i = 0; i < party.members.size(); ++i) {
     Party::Member& member = party.members[i];
     std::vector<Tensor> own;
     own.reserve(results.size());
-    for (const Tensor& result : results) own.emplace_back(party.bundle.part_of(result, i), result.owner());
+    for (const Tensor& result : results) {
+      TensorView part = party.bundle.part_of(result, i);
+      own.push_back(shares ? Tensor(std::move(part), result.owner()) : Tensor::copy_of(part));
+    }
     member.ticket.leave_queue();
     member.completion->succeed({specs_, std::move(own)});
   }
@@ -169,7 +194,7 @@ void Bundler::hand_out(Party& party, const std::vector<Tensor>& results) {
 
 // Called while the bundle's error is being handled.
 void Bundler::send_apart(Party& party, bool are_suspects) {
-  if (party.members.size() == 1) throw;
+  if (party.members.size() == 1 || party.is_given_up()) throw;
   rest();
   const Admission::Ticket visit = party.members.front().ticket.companion();
   for (std::size_t i = 0; i < party.members.size(); ++i) {

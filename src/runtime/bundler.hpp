@@ -30,7 +30,7 @@ class Bundler {
   };
   /// A fifth of the requests at most are held, as each has a caller who waits.
   static constexpr Policy for_callers{50'000, 16, 4, {}};
-  /// One thread is the limit, and nobody waits for any one request.
+  /// One thread is the limit, and it calls `flush` before it waits.
   static constexpr Policy for_maps{30'000, 0, 0, std::chrono::milliseconds(100)};
 
   /// `counters` count the model's requests.
@@ -52,6 +52,7 @@ class Bundler {
   [[nodiscard]] std::shared_ptr<Party> take_if_due();
   [[nodiscard]] std::shared_ptr<Party> take();
   void send(const std::shared_ptr<Party>& party, bool is_suspect = false) noexcept;
+  [[nodiscard]] std::shared_ptr<Completion> start_trip(Party& party, bool is_suspect);
   void end(Party& party, Completion& trip) noexcept;
   void hand_out(Party& party, const std::vector<Tensor>& results);
   void send_apart(Party& party, bool are_suspects);

@@ -40,10 +40,13 @@ Outputs ModelState::call(Order order) {
 }
 
 std::shared_ptr<Completion> ModelState::submit(Order order) {
-  if (order.is_mapped && bundler_ && bundler_->wants(order)) {
-    facts().signature.check_ranges(order.inputs, tuner_.tactics().batching->input_axes);
-    order.ticket = reserve(order);
-    return bundler_->add(order);
+  if (order.is_mapped && bundler_) {
+    if (const Tactics& tactics = tuner_.tactics(); tactics.batching && bundler_->wants(order)) {
+      facts().signature.check_ranges(order.inputs, tactics.batching->input_axes);
+      order.ticket = reserve(order);
+      return bundler_->add(order);
+    }
+    bundler_->flush();
   }
   std::shared_ptr<Completion> completion = start(order, replica_for(order)).completion;
   expire_at(order.deadline, completion);
@@ -65,6 +68,7 @@ void ModelState::make_room() {
 
 void ModelState::await(Completion& completion, const Order& order) {
   if (completion.has_ended()) return;
+  if (order.is_mapped && bundler_) bundler_->flush();  // Or it might wait for another map's items.
   const Time start = Clock::now();
   const bool was_quick = answers_quickly_.load(std::memory_order_relaxed);
   completion.await(order.deadline, order.options.while_waiting, was_quick && replicas_.front()->card() != nullptr,
@@ -207,6 +211,8 @@ ModelState::Started ModelState::start(Order& order, Replica& replica) {
   // The request may end, and the model be closed, while this thread is still handing it over.
   const Admission::Ticket visit = order.ticket && !is_exiting() ? order.ticket.companion() : admission_->visit();
   const Tactics& tactics = tuner_.tactics();
+  // A later trial may have withdrawn batching since the bundle was made.
+  if (order.callers > 1 && !tactics.batching) throw ModelError("the model's requests may not share a batch");
   auto request = std::make_unique<Request>();
   request->delivery = {.card = replica.card(), .place = place_of(order), .as_staged = order.pinned.owner != nullptr};
   request->pinned = order.pinned;

@@ -18,7 +18,7 @@ void Pipeline::push(Inputs inputs) {
 Outputs Pipeline::pop() {
   const std::shared_ptr<Completion> oldest = std::move(pending_.front());
   pending_.pop_front();
-  model_->await(*oldest, {.options = options_});
+  model_->await(*oldest, {.options = options_, .is_mapped = true});
   return std::move(oldest->outputs());
 }
 

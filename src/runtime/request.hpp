@@ -41,13 +41,13 @@ struct Order {
   bool blocking = false;
   /// Lanes may read the caller's memory on the card, as it waits until they have.
   [[nodiscard]] bool lends_inputs() const noexcept { return blocking && deadline == never; }
-  /// A trial's or a bundle's: run exactly as given, and not counted.
+  /// A trial's: run exactly as given, and not counted.
   bool internal = false;
   /// How many callers' rows it holds.
   std::uint64_t callers = 1;
   /// False where whoever joined those rows counts their requests. The runs count all the same.
   bool is_counted = true;
-  /// One of a `map`'s, which nobody cancels or waits for by itself.
+  /// One of a `map`'s, which may be held for a bundle.
   bool is_mapped = false;
   /// For each input, its owner if it is finished work of ours on the card, which needs no copy. May be empty.
   std::vector<std::shared_ptr<void>> resident;

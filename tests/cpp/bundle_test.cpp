@@ -19,17 +19,17 @@ struct Bundled : Served {
   std::vector<int> serve(const std::vector<Tensor>& items) {
     runtime::Service& service = *model.state();
     const auto specs = std::make_shared<const std::vector<TensorSpec>>(model.outputs());
-    runtime::Bundler bundler({0, 0, 0}, service.batching(), specs, counters, [&](runtime::Order& order, bool) {
+    runtime::Bundler bundler({0, 0, 0}, {{0}, {0}}, specs, counters, [&](runtime::Order& order, bool) {
       ++trips;
       return service.submit(std::move(order));
     });
-    std::vector<std::shared_ptr<Completion>> sent;
     Shut shut(probe.runs_gate);
     for (const Tensor& item : items) {
       runtime::Order order{.inputs = {item}, .ticket = service.admission().visit()};
       sent.push_back(bundler.add(order));
     }
     EXPECT_EQ(counters->accepted - counters->ended, items.size());
+    for (std::size_t i = cancels_from; i < sent.size(); ++i) sent[i]->cancel();
     shut.open();
     model.close();
     std::vector<int> failed;
@@ -44,6 +44,8 @@ struct Bundled : Served {
 
   std::shared_ptr<runtime::Counters> counters = std::make_shared<runtime::Counters>();
   std::atomic<int> trips{0};
+  std::vector<std::shared_ptr<Completion>> sent;
+  std::size_t cancels_from = SIZE_MAX;
 };
 
 struct Bundles : testing::TestWithParam<Backend> {};
@@ -104,6 +106,27 @@ TEST(Bundle, OnlyTheRequestThatTheModelRefusesFails) {
   for (int i = 0; i < 100; ++i)
     std::ranges::fill(items.emplace_back(DType::int64, Shape{1, 4}).values<std::int64_t>(), i == 50 ? 10 : i % 10);
   EXPECT_EQ(bundled.serve(items), std::vector{50});
+}
+
+TEST(Bundle, OneWhoseRequestsAreAllCancelledDoesNotRun) {
+  Bundled bundled(Backend::function, "affine max=32");
+  bundled.cancels_from = 1;
+  EXPECT_EQ(bundled.serve(std::vector(100, ramp({1, 4}))).size(), 99);
+  EXPECT_LE(bundled.model.stats().rows, 33) << "only the first batch had started";
+}
+
+TEST(Bundle, ALargerResultThatIsKeptKeepsNoOther) {
+  Bundled bundled(Backend::function, "affine max=32 width=256");
+  EXPECT_TRUE(bundled.serve(std::vector(33, ramp({1, 256}))).empty());
+  EXPECT_EQ(bundled.trips, 2);
+  EXPECT_EQ(bundled.sent.back()->outputs()[0].owner().use_count(), 1);
+}
+
+TEST(Bundle, OneThatTheModelRefusesIsSentApart) {
+  Bundled bundled(Backend::function, "mixing max=32");
+  std::vector<Tensor> items(50);
+  std::ranges::generate(items, [first = 0]() mutable { return ramp({1, 4}, first++); });
+  EXPECT_TRUE(bundled.serve(items).empty());
 }
 
 TEST(Bundle, OneThatFailsOrGivesNaNIsSentApart) {

@@ -1,5 +1,6 @@
 // Tensors that are already on the card, and their streams.
 #include "core/layout.hpp"
+#include "runtime/card/card.hpp"
 #include "support.hpp"
 
 namespace treadle::test {
@@ -114,6 +115,18 @@ TEST_P(OnCard, OutputsOnTheDefaultStreamAreReusedInTime) {
     own.drain(nullptr);
   }
   EXPECT_EQ(served.model.stats().staging_bytes, before);
+}
+
+TEST_P(OnCard, ABurstOfSmallResultsLeavesLittleBehindInWhateverOrderTheyGo) {
+  SimulatedCard& own = fresh_card();
+  runtime::Card& shared = runtime::Card::get(own.ordinal());
+  std::vector<device::Handle> results(2047);
+  std::ranges::generate(results, [&] { return shared.allocate_for_user(64 << 10, nullptr); });
+  std::ranges::shuffle(results, std::mt19937(static_cast<int>(GetParam())));
+  results.clear();
+  own.drain(nullptr);
+  shared.trim();
+  EXPECT_EQ(shared.staging_bytes(), 0);
 }
 
 TEST_P(OnCard, ARequestWhoseStreamIsStuckStillMeetsItsDeadlineAndLetsTheModelClose) {

@@ -1,6 +1,8 @@
 """`map` keeps the model fed, in order and in bounded memory."""
 
 import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ import pytest
 import treadle
 from support.gate import POISON, row
 from support.nets import AFFINE, THREE_IN_NINE_OUT
-from support.threads import wait_until
+from support.threads import PATIENCE, wait_until
 
 
 def test_results_come_in_order_though_the_source_reuses_its_buffer(affine):
@@ -62,3 +64,35 @@ def test_an_error_comes_in_its_turn(gated, bad_item, error):
     assert [next(results)["y"][0] for _ in range(20)] == list(range(0, 40, 2))
     with pytest.raises(error):
         next(results)
+
+
+ROWS = {"inputs": {"x": ("float32", (-1, -1))}, "outputs": {"y": ("float32", (-1, -1))}}
+QUICK_ENOUGH_FOR_BUNDLES = 20_000
+
+
+def test_a_quick_map_joins_no_rows_once_a_later_trial_has_withdrawn_batching():
+    def mixes_at_one_length(x):
+        return x + x.mean(0) if x.shape[1] == 100 and len(x) > 16 else x
+
+    with treadle.from_function(mixes_at_one_length, **ROWS) as model:
+        model.warm_up((1, 100))
+        items = [np.full((1, 100), value, np.float32) for value in range(QUICK_ENOUGH_FOR_BUNDLES)]
+        assert [outputs["y"][0, 0] for outputs in model.map(items)] == list(range(len(items)))
+
+
+def test_one_maps_slow_item_holds_up_no_other_map():
+    entered, released = threading.Event(), threading.Event()
+
+    def waits_on_negatives(x):
+        if (x < -1e6).any():
+            entered.set()
+            assert released.wait(PATIENCE)
+        return x
+
+    one = np.ones((1, 4), np.float32)
+    with treadle.from_function(waits_on_negatives, **ROWS, lanes=4) as model, ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(list, model.map([one] * QUICK_ENOUGH_FOR_BUNDLES + [-1e7 * one]))
+        assert entered.wait(PATIENCE)
+        assert len(list(model.map([one] * 3))) == 3
+        released.set()
+        assert len(slow.result()) == QUICK_ENOUGH_FOR_BUNDLES + 1

@@ -39,19 +39,25 @@ Card::Card(std::unique_ptr<device::Device> device)
     : device_(std::move(device)),
       pinned_(*device_, device::Memory::pinned, std::bind_front(&Card::tidy_later, this)),
       on_card_(*device_, device::Memory::card, std::bind_front(&Card::tidy_later, this)),
+      small_results_(*device_, device::Memory::card, std::bind_front(&Card::tidy_later, this)),
       dispatcher_([this] { check_health(); }),
       upload_stream_(device_->create_stream(0)),
       download_stream_(device_->create_stream(0)) {}
 
 device::Handle Card::allocate(device::Memory memory, std::size_t bytes) {
+  return allocate_from(memory == device::Memory::pinned ? pinned_ : on_card_, bytes);
+}
+
+device::Handle Card::allocate_from(device::Pool& pool, std::size_t bytes) {
   if (any_retired_) collect_retired();
-  return (memory == device::Memory::pinned ? pinned_ : on_card_).allocate(bytes);
+  return pool.allocate(bytes);
 }
 
 device::Handle Card::allocate_for_user(std::size_t bytes, void* stream) {
-  device::Handle block = allocate(device::Memory::card, bytes);
+  const bool may_wait = stream == nullptr && bytes <= 64 << 10;
+  device::Handle block = allocate_from(may_wait ? small_results_ : on_card_, bytes);
   void* address = block.get();
-  return {address, [this, stream, bytes, block = std::move(block)](void*) mutable {
+  return {address, [this, stream, may_wait, block = std::move(block)](void*) mutable {
             if (generation_ != os::fork_generation() || is_exiting() || lost_) {
               // Nothing is reused from here on, and a forked child must not touch the pool's lock.
               static auto* const kept = new std::vector<device::Handle>;
@@ -60,33 +66,25 @@ device::Handle Card::allocate_for_user(std::size_t bytes, void* stream) {
               kept->push_back(std::move(block));
               return;
             }
-            release_after(stream, std::move(block), bytes);
+            release_after(stream, std::move(block), may_wait);
           }};
 }
 
 // An event for each small result would hold all callers up in the driver, so they share one. Only the default stream is
-// sure to exist by then.
-void Card::release_after(void* stream, device::Handle block, std::size_t bytes) {
-  constexpr std::size_t most_blocks = 32;
-  constexpr std::size_t most_bytes = 1 << 20;
-  if (stream != nullptr) return free_in_order(stream, {std::move(block)});
-  std::unique_lock lock(retired_mutex_);
-  let_go_.push_back(std::move(block));
-  let_go_bytes_ += bytes;
-  const bool are_enough = let_go_.size() >= most_blocks || let_go_bytes_ >= most_bytes;
-  lock.unlock();
-  if (are_enough) free_let_go();
-}
-
-void Card::free_let_go() {
-  std::unique_lock lock(retired_mutex_);
-  std::vector<device::Handle> blocks = std::exchange(let_go_, {});
-  let_go_bytes_ = 0;
-  lock.unlock();
-  if (!blocks.empty()) free_in_order(nullptr, std::move(blocks));
-}
-
-void Card::free_in_order(void* stream, std::vector<device::Handle> blocks) {
+// sure to exist by then. The last few wait for good, and keep their slabs; so none waits in a pool that has grown.
+void Card::release_after(void* stream, device::Handle block, bool may_wait) {
+  constexpr std::size_t enough = 32;
+  constexpr std::size_t most_kept_bytes = std::size_t{32} << 20;
+  std::vector<device::Handle> blocks;
+  if (may_wait) {
+    const bool has_grown = small_results_.reserved() > most_kept_bytes;
+    const std::scoped_lock lock(retired_mutex_);
+    let_go_.push_back(std::move(block));
+    if (let_go_.size() < enough && !has_grown) return;
+    blocks.swap(let_go_);
+  } else {
+    blocks.push_back(std::move(block));
+  }
   try {
     std::ignore = mark(stream, std::move(blocks));
   } catch (const Error&) {
@@ -114,8 +112,7 @@ void Card::tidy_later(std::vector<device::Handle> unused) {
   chores().post([this, unless_exiting] {
     const auto tidy = [&] {
       collect_retired();
-      pinned_.trim_if_oversized();
-      on_card_.trim_if_oversized();
+      for (device::Pool* pool : {&pinned_, &on_card_, &small_results_}) pool->trim_if_oversized();
     };
     do {
       std::this_thread::sleep_for(std::chrono::seconds(2));
@@ -126,8 +123,7 @@ void Card::tidy_later(std::vector<device::Handle> unused) {
 
 void Card::trim() {
   collect_retired();
-  pinned_.trim();
-  on_card_.trim();
+  for (device::Pool* pool : {&pinned_, &on_card_, &small_results_}) pool->trim();
 }
 
 std::shared_ptr<Transfer> Card::send(device::Memory memory, const device::Handle& to, const device::Handle& from,

@@ -47,11 +47,11 @@ class Card {
   [[nodiscard]] device::Handle allocate(device::Memory memory, std::size_t bytes);
   /// Card memory for results that a user reads on `stream`: it is reused only once that stream has passed its release.
   [[nodiscard]] device::Handle allocate_for_user(std::size_t bytes, void* stream);
-  /// Releases the last few of those, which wait for more to come. It uses the default stream, as their users did.
-  void free_let_go();
   /// Gives unused staging memory back to the system.
   void trim();
-  [[nodiscard]] std::size_t staging_bytes() const { return pinned_.reserved() + on_card_.reserved(); }
+  [[nodiscard]] std::size_t staging_bytes() const {
+    return pinned_.reserved() + on_card_.reserved() + small_results_.reserved();
+  }
 
   /// Starts copying a block to `memory` from the other kind, on a copy engine.
   [[nodiscard]] std::shared_ptr<Transfer> send(device::Memory memory, const device::Handle& to,
@@ -82,8 +82,8 @@ class Card {
   }
 
  private:
-  void release_after(void* stream, device::Handle block, std::size_t bytes);
-  void free_in_order(void* stream, std::vector<device::Handle> blocks);
+  [[nodiscard]] device::Handle allocate_from(device::Pool& pool, std::size_t bytes);
+  void release_after(void* stream, device::Handle block, bool may_wait);
   void retire(Transfer* transfer) noexcept;
   void collect_retired();
   void tidy_later(std::vector<device::Handle> unused);
@@ -92,6 +92,8 @@ class Card {
   int generation_ = os::fork_generation();
   device::Pool pinned_;
   device::Pool on_card_;
+  /// For users on the default stream.
+  device::Pool small_results_;
   std::atomic<bool> tidying_{false};
   Dispatcher dispatcher_;
 
@@ -102,9 +104,8 @@ class Card {
 
   os::BriefMutex retired_mutex_;
   std::vector<std::unique_ptr<Transfer>> retired_;
-  /// Results that users on the default stream have let go of, and that no event stands for yet.
+  /// Small results that users have let go of, and that no event stands for yet.
   std::vector<device::Handle> let_go_;
-  std::size_t let_go_bytes_ = 0;
   std::atomic<bool> any_retired_{false};
 
   std::mutex health_mutex_;

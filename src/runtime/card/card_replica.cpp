@@ -116,7 +116,6 @@ class CardReplica final : public Replica, Dispatcher::Client, RequestQueue {
   void release() override {
     if (!engine_) return;
     card_.dispatcher().remove(*this);
-    card_.free_let_go();
     capture_.reset();
     plain_.release();
     const device::Handle current = card_.device().make_current();

@@ -213,9 +213,6 @@ void Session::start(const Call& call, const Shared& hosted, const std::string& t
 }
 
 std::shared_ptr<runtime::Completion> Session::submit(const Call& call, runtime::Service& model) {
-  // The client goes by the first load's trial, which a later one may have overturned.
-  if (call->header().callers > 1 && model.batching().input_axes.empty())
-    throw ModelError("requests may not share a batch");
   runtime::Order order = model.order_for(call->inputs(), {.priority = call->header().priority});
   order.deadline = deadline_of(call->header());
   order.callers = call->header().callers;
