@@ -171,7 +171,6 @@ std::size_t ModelState::appetite(const Order& order) const {
 Batching ModelState::batching() const { return tuner_.tactics().batching.value_or(Batching()); }
 
 void ModelState::drop(const std::exception_ptr& reason) {
-  if (reason && bundler_) bundler_->flush();
   for (const auto& replica : replicas_) replica->drop_queued(reason);
 }
 
