@@ -1,4 +1,4 @@
-# Each target sets up what it needs: Debian's packages where there is apt, and Python's in .venv.
+# Given GCC 16 and CMake 4.4, each target sets up what it needs: Debian's packages with apt, and Python's in .venv.
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 # OFF rebuilds less after an edit.
@@ -18,7 +18,7 @@ export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 
 BIN := .venv/bin
-LIBRARY_PACKAGES := g++ cmake ninja-build libfmt-dev nlohmann-json3-dev libxxhash-dev \
+LIBRARY_PACKAGES := ninja-build libfmt-dev nlohmann-json3-dev libxxhash-dev \
   libjpeg-dev libpng-dev libwebp-dev libtiff-dev libstb-dev
 BUILD_PACKAGES := $(LIBRARY_PACKAGES) libcli11-dev libzip-dev libev-dev libnghttp2-dev libprotobuf-dev \
   protobuf-compiler libprotozero-dev libsimdjson-dev libboost1.81-dev libssl-dev zlib1g-dev
@@ -52,12 +52,13 @@ packages:
 	@echo $(BUILD_PACKAGES)
 
 # build/wheels holds the wheel as pip makes it, and dist the same with the system's libraries that it needs.
+# A process must have one libstdc++, so that stays the system's, and no manylinux tag can name so new a one.
 wheel: .venv/has-wheel
 	$(INSTALL_PACKAGES) $(BUILD_PACKAGES)
 	rm -rf build/wheels build/pip dist/treadle-*.whl && mkdir -p build/pip
 	TMPDIR="$(CURDIR)/build/pip" $(BIN)/python -m pip wheel --no-deps --no-cache-dir --wheel-dir build/wheels \
 	  "$(WHEEL_SOURCE)"
-	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/wheels/*.whl
+	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --exclude libstdc++.so.6 --wheel-dir dist build/wheels/*.whl
 
 test: .venv/has-test build
 	$(CTEST) build/dev --label-exclude gpu
@@ -76,7 +77,7 @@ test-packages: .venv/has-test build
 check-sdks:
 	$(if $(SDKS),,$(error Name the SDKs' folders: make check-sdks SDKS="/opt/TensorRT-10.16 /opt/TensorRT-11.1"))
 	for sdk in $(SDKS); do \
-	  $(CXX) -std=c++20 -fsyntax-only -Wall -Wextra -Werror -Wno-missing-field-initializers \
+	  $(CXX) -std=c++23 -fsyntax-only -Wall -Wextra -Werror -Wno-missing-field-initializers \
 	    -Wno-deprecated-declarations -Iinclude -Isrc \
 	    -isystem $$sdk/include -isystem "$$(dirname "$$(command -v nvcc)")/../include" src/backend/tensorrt/sdk*.cpp \
 	    && echo "compiles against $$sdk" || exit; \
@@ -105,9 +106,10 @@ sanitize-tsan sanitize-asan: sanitize-%: .venv/has-build
 
 # The corpora stay in build/fuzz, and so does any input that finds a fault.
 fuzz: configure
-	$(INSTALL_PACKAGES) clang-16 libclang-rt-16-dev llvm-16
+	$(INSTALL_PACKAGES) clang-22 libclang-rt-22-dev llvm-22
 	cmake --build build/dev --parallel $(JOBS) --target treadle
-	cmake -S tests/fuzz -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++-16
+	cmake -S tests/fuzz -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++-22 \
+	  -DCMAKE_CXX_FLAGS=--gcc-install-dir="$$(dirname "$$(g++ -print-libgcc-file-name)")"
 	cmake --build build/fuzz --parallel $(JOBS) --target $(FUZZ:%=fuzz_%)
 	cd build/fuzz && for name in $(FUZZ); do \
 	  mkdir -p corpus/$$name && ./fuzz_$$name -max_total_time=$(FUZZ_SECONDS) -timeout=10 -verbosity=0 \

@@ -58,7 +58,7 @@ Latencies on_threads(int threads, double warm_seconds, const Body& body) {
   ready.arrive_and_wait();
   starting.set_value(Clock::now() + from_seconds(warm_seconds));
   Latencies all;
-  for (auto& caller : callers) std::ranges::copy(caller.get(), std::back_inserter(all));
+  for (auto& caller : callers) all.append_range(caller.get());
   return all;
 }
 

@@ -22,9 +22,8 @@ struct Arguments {
 // CLI11 would read a path as a stream does, which stops at a space and drops quotes. An empty one is most likely an
 // unset variable, and must not pass for the option's absence.
 CLI::Option* add_path(CLI::App& command, const std::string& names, std::filesystem::path& path, const char* help) {
-  return command
-      .add_option_function<std::string>(
-          names, [&path](const std::string& text) { path = text; }, help)
+  return command.add_option_function<std::string>(
+                    names, [&path](const std::string& text) { path = text; }, help)
       ->check([](const std::string& text) { return text.empty() ? "the path is empty" : ""; })
       ->type_name("PATH");
 }
@@ -57,10 +56,8 @@ void add_building_options(CLI::App& command, ModelArguments& model) {
   command.add_option("--optShapes,--opt-shapes", model.opt_shapes, "The shapes to tune for");
   command.add_option("--maxShapes,--max-shapes", model.max_shapes, "The largest shapes");
   command.add_option("--max-batch", options.max_batch, "The most rows in a batch");
-  command.add_flag_callback(
-      "--fp16", [&] { options.precision = "fp16"; }, "Allow half precision (TensorRT 10)");
-  command.add_flag_callback(
-      "--no-verify", [&] { options.verify = false; }, "Do not compare with ONNX Runtime");
+  command.add_flag_callback("--fp16", [&] { options.precision = "fp16"; }, "Allow half precision (TensorRT 10)");
+  command.add_flag_callback("--no-verify", [&] { options.verify = false; }, "Do not compare with ONNX Runtime");
   add_path(command, "--cache", options.cache, "The folder for plans and compiled kernels");
   command.option_defaults()->group("Options");
 }
@@ -85,10 +82,8 @@ void add_loading_options(CLI::App& command, ModelArguments& model) {
       ->type_name("SIZE");
   command.add_flag("--isolated", options.isolated, "Run the model in a supervised worker process");
   command.add_option("--lanes", options.lanes, "How many batches may run at once; measured by default");
-  command.add_flag_callback(
-      "--no-batch", [&] { options.batch = false; }, "Never let requests share a batch");
-  command.add_flag_callback(
-      "--no-graphs", [&] { options.graphs = false; }, "Capture no CUDA graphs");
+  command.add_flag_callback("--no-batch", [&] { options.batch = false; }, "Never let requests share a batch");
+  command.add_flag_callback("--no-graphs", [&] { options.graphs = false; }, "Capture no CUDA graphs");
   command.option_defaults()->group("Options");
 }
 
@@ -102,7 +97,7 @@ void add_run_options(CLI::App& command, Arguments& arguments) {
 
 pictures::Size parse_size(const std::string& text) {
   pictures::Size size;
-  std::istringstream stream(text.find('x') == std::string::npos ? text + 'x' + text : text);
+  std::istringstream stream(!text.contains('x') ? text + 'x' + text : text);
   if (char by = 0; !(stream >> size.width >> by >> size.height) || by != 'x' || !stream.eof())
     throw CLI::ValidationError("--size", text + " is not a size, such as 640 or 640x480");
   return size;

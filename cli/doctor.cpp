@@ -117,7 +117,7 @@ std::vector<Finding> examine_machine() {
   constexpr int hopper = 90;
   if (const Finding& tensorrt = findings.back();
       tensorrt.verdict == Verdict::ok && tensorrt.found.starts_with("TensorRT-RTX") && driver &&
-      std::ranges::count(driver->cards, hopper, &DriverSurvey::Card::capability) > 0) {
+      std::ranges::contains(driver->cards, hopper, &DriverSurvey::Card::capability)) {
     findings.push_back({"TensorRT-RTX", Verdict::warning,
                         "NVIDIA does not support it on sm_90, where some plans that it builds give wrong answers",
                         install_tensorrt});
@@ -127,7 +127,7 @@ std::vector<Finding> examine_machine() {
     self_test("cpu");
     return version + ", and a test model runs on the CPU";
   }));
-  if (std::ranges::count(findings, Verdict::problem, &Finding::verdict) > 0) return findings;
+  if (std::ranges::contains(findings, Verdict::problem, &Finding::verdict)) return findings;
 
   if (cards > 0) {
     findings.push_back(examine("on the card", Verdict::problem, "free the card's memory, or " + install_tensorrt, [] {
@@ -142,7 +142,7 @@ std::vector<Finding> examine_machine() {
 
 Status doctor(bool json) {
   const std::vector<Finding> findings = examine_machine();
-  const bool healthy = std::ranges::count(findings, Verdict::problem, &Finding::verdict) == 0;
+  const bool healthy = !std::ranges::contains(findings, Verdict::problem, &Finding::verdict);
   Json listed = Json::array();
   for (const auto& [subject, verdict, found, remedy] : findings) {
     const char* word = verdict_words[static_cast<std::size_t>(verdict)];

@@ -59,7 +59,7 @@ void SavedRequest::add_file(const fs::path& path, const std::string& name) {
 std::vector<Tensor> SavedRequest::arranged(const std::vector<TensorSpec>& inputs) const {
   // numpy.savez calls its unnamed arrays arr_0, arr_1 and so on.
   const auto is_positional = [&](const std::string& name) {
-    return name.empty() || (name.starts_with("arr_") && std::ranges::count(inputs, name, &TensorSpec::name) == 0);
+    return name.empty() || (name.starts_with("arr_") && !std::ranges::contains(inputs, name, &TensorSpec::name));
   };
   Inputs given(std::vector<TensorView>(tensors_.begin(), tensors_.end()));
   if (std::ranges::none_of(names_, is_positional)) {

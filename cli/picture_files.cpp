@@ -17,7 +17,7 @@ namespace fs = std::filesystem;
 bool has_extension(const fs::path& path, std::initializer_list<std::string_view> extensions) {
   std::string extension = path.extension();
   std::ranges::transform(extension, extension.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return std::ranges::count(extensions, extension) != 0;
+  return std::ranges::contains(extensions, extension);
 }
 
 // Hidden files, links to folders and the copies of an earlier run are passed over.

@@ -2,12 +2,18 @@
 # A plan loads only in the TensorRT that built it, so name yours: --build-arg TENSORRT=tensorrt==10.13.3.9
 FROM python:3.12-slim-bookworm AS build
 COPY --from=nvidia/cuda:13.0.1-devel-ubuntu22.04 /usr/local/cuda-13.0 /usr/local/cuda
-ENV PATH=/usr/local/cuda/bin:$PATH
+COPY --from=mambaorg/micromamba:2 /bin/micromamba /bin/micromamba
+RUN micromamba create --yes --prefix /opt/gcc --channel conda-forge --no-deps \
+    gcc_impl_linux-64=16 gxx_impl_linux-64=16 libgcc-devel_linux-64=16 libstdcxx-devel_linux-64=16 libgcc libstdcxx \
+    binutils_impl_linux-64 ld_impl_linux-64
+ENV PATH=/usr/local/cuda/bin:$PATH CC="/opt/gcc/bin/x86_64-conda-linux-gnu-gcc --sysroot=/" \
+    CXX="/opt/gcc/bin/x86_64-conda-linux-gnu-g++ --sysroot=/" LD_LIBRARY_PATH=/opt/gcc/lib
 WORKDIR /treadle
 COPY . .
-RUN apt-get update && apt-get install -y --no-install-recommends make && make wheel
+# Debian's own g++ preprocesses for nvcc.
+RUN apt-get update && apt-get install -y --no-install-recommends g++ make && make wheel
 
-FROM python:3.12-slim-bookworm
+FROM python:3.12-slim-trixie
 ARG TENSORRT=tensorrt
 RUN --mount=type=bind,from=build,source=/treadle/dist,target=/dist \
     pip install --no-cache-dir /dist/*.whl "$TENSORRT" nvidia-nvjpeg

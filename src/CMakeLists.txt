@@ -18,7 +18,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/src/(device/cuda/|device/no_cuda|vision/no_cuda|worker/main|backend/tensorrt/(no_)?sdk)")
 add_library(treadle SHARED ${sources})
 add_library(treadle::treadle ALIAS treadle)
-target_compile_features(treadle PUBLIC cxx_std_20)
+target_compile_features(treadle PUBLIC cxx_std_23)
 target_compile_options(treadle PRIVATE -fno-semantic-interposition)
 set_target_properties(treadle PROPERTIES VISIBILITY_INLINES_HIDDEN ON)
 target_include_directories(treadle PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>

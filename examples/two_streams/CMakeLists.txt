@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(two_streams LANGUAGES CXX)
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -201,8 +201,7 @@ void bind_calls(nb::module_& module) {
   nb::class_<HeldInbox>(module, "Inbox")
       .def(nb::init())
       .def("fileno", [](const HeldInbox& self) { return self.inbox->descriptor(); })
-      .def(
-          "take", [](const HeldInbox& self, bool wait) { return self.inbox->take(wait); }, "wait"_a, waits);
+      .def("take", [](const HeldInbox& self, bool wait) { return self.inbox->take(wait); }, "wait"_a, waits);
 
   nb::class_<Mapping>(module, "Mapping")
       .def("push", &Mapping::push)

@@ -73,7 +73,7 @@ nb::object cut_out(nb::handle array, bool bgr, const Floats& values, Sides size,
 CardArray transposed(const CardArray& array, const nb::args& given) {
   const std::size_t rank = array.view.shape.size();
   std::vector<std::size_t> in_order(rank);
-  std::iota(in_order.begin(), in_order.end(), 0);
+  std::ranges::iota(in_order, 0);
   std::vector axes(in_order.rbegin(), in_order.rend());
   const nb::handle listed = given.size() == 1 && rank > 1 ? given[0] : nb::handle(given);
   if (!given.empty() && (!nb::try_cast(listed, axes) || !std::ranges::is_permutation(axes, in_order)))
@@ -117,9 +117,7 @@ void bind_card_array(nb::module_& module) {
            })
       .def("__dlpack__", exported, "stream"_a = nb::none(), "wishes"_a)
       .def("__dlpack_device__",
-           [](const CardArray& self) {
-             return std::pair{nb::device::cuda::value, self.view.place.card};
-           })
+           [](const CardArray& self) { return std::pair{nb::device::cuda::value, self.view.place.card}; })
       .def("__repr__", [](const CardArray& self) {
         return "CardArray(" + std::string(name_of(self.view.dtype)) + " " + to_text(self.view.shape) +
                " on cuda:" + std::to_string(self.view.place.card) + ")";

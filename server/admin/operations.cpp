@@ -23,7 +23,7 @@ struct Operation {
   std::string_view request;
   std::string_view reply;
   /// The thread to run on; null for what is quick.
-  Loop Server::*thread;
+  Loop Server::* thread;
   Json (*run)(const Ask&);
   Json (*for_http)(Json) = nullptr;
 };
@@ -55,7 +55,8 @@ Json server_metadata(const Ask& ask) {
 Json model_metadata(const Ask& ask) {
   const Served served = ask.server.repository.find(ask.name, ask.version);
   Json answer{{"name", served->name}, {"platform", served->face.platform}, {"versions", Json::array()}};
-  for (const Served& each : ask.version.empty() ? ask.server.repository.served() : std::vector{served}) {
+  const std::vector<Served> versions = ask.version.empty() ? ask.server.repository.served() : std::vector(1, served);
+  for (const Served& each : versions) {
     if (each->name == ask.name) answer["versions"].push_back(each->version);
   }
   for (const auto& [side, ports] : {std::pair{"inputs", &served->face.inputs}, {"outputs", &served->face.outputs}}) {
@@ -179,8 +180,8 @@ Json region_list(Json answer) {
   return list;
 }
 
-constexpr Loop Server::*loader = &Server::loader;
-constexpr Loop Server::*reporter = &Server::reporter;
+constexpr Loop Server::* loader = &Server::loader;
+constexpr Loop Server::* reporter = &Server::reporter;
 
 // clang-format off
 constexpr Operation operations[] = {

@@ -49,7 +49,7 @@ std::vector<RequestOutput> wanted_outputs(Request& request, const ServedModel& s
       if (output.classes > 0) refuse(Code::invalid, "output '{}' cannot be classified into shared memory", port.name);
       (void)shared_memory.holding(output.shared);
     }
-    if (std::ranges::count(wanted, output.name, &RequestOutput::name) == 0) wanted.push_back(std::move(output));
+    if (!std::ranges::contains(wanted, output.name, &RequestOutput::name)) wanted.push_back(std::move(output));
   }
   return wanted;
 }

@@ -22,7 +22,7 @@ void SharedMemory::add(const std::string& name, const std::string& key, std::uin
   constexpr std::size_t most_regions = 4096;
   if (name.empty()) refuse(Code::invalid, "a shared memory region needs a name");
   Descriptor file(::shm_open(key.c_str(), O_RDWR | O_NONBLOCK, 0));
-  struct stat facts {};
+  struct stat facts{};
   if (file.get() < 0 || ::fstat(file.get(), &facts) != 0) {
     refuse(Code::invalid, "cannot open the shared memory '{}': {}", key, std::generic_category().message(errno));
   }

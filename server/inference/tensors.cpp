@@ -105,7 +105,7 @@ TensorView control_for(const Control& control, Request& request) {
 template <class T>
 void append_best(std::string& text, std::string_view row, const Port& port, std::size_t classes) {
   std::vector<std::size_t> order(row.size() / sizeof(T));
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   const auto rank = [&](std::size_t index) {
     const auto score = static_cast<long double>(element_at<T>(row, index));
     return std::pair(std::isnan(score) ? HUGE_VALL : -score, index);
@@ -128,7 +128,7 @@ std::size_t bytes_for(const RequestInput& input, std::size_t element_size) {
       refuse(Code::invalid, "the shape {} of input '{}' is too large to count", shape_text(input.shape), input.name);
     }
   }
-  if (std::ranges::count(input.shape, 0) == 0) return bytes;
+  if (!std::ranges::contains(input.shape, 0)) return bytes;
   // No data vouches for the other extents, and work and outputs may still grow with them.
   constexpr std::size_t most_claimed = std::size_t{1} << 22;
   if (bytes / element_size > most_claimed) {
@@ -151,7 +151,7 @@ std::vector<TensorView> model_inputs(Request& request, const ServedModel& served
   if (request.raw) name_raw_input(request, served);
   for (auto input = request.inputs.begin(); input != request.inputs.end(); ++input) {
     const Port& port = port_named(face.inputs, input->name, "input", served);
-    if (std::ranges::count(request.inputs.begin(), input, input->name, &RequestInput::name) > 0) {
+    if (std::ranges::contains(request.inputs.begin(), input, input->name, &RequestInput::name)) {
       refuse(Code::invalid, "input '{}' is given twice", input->name);
     }
     if (input->datatype != bytes_type || !port.takes_bytes()) check_input(*input, port, served.name);

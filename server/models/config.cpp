@@ -75,7 +75,7 @@ Config::Config(const std::string& name, fs::path folder, const std::string& repl
 fs::path Config::file_in(const fs::path& version) const {
   if (!text_at(*fields_, "default_model_filename").empty()) {
     fs::path file = file_inside(version, *fields_, "default_model_filename");
-    if (file.extension() == ".py" || file.filename().string().find(".py:") != std::string::npos) {
+    if (file.extension() == ".py" || file.filename().string().contains(".py:")) {
       refuse(Code::invalid, "Treadle runs a Python file only when the command line names it");
     }
     return file;

@@ -79,7 +79,7 @@ void Repository::look() {
   for (auto& [name, entry] : entries_) ++entry.absences;
   for (auto& [name, source] : sources) {
     const auto [place, is_new] = entries_.try_emplace(name);
-    if (is_new) place->second.wanted = settings_.only.empty() || std::ranges::count(settings_.only, name) > 0;
+    if (is_new) place->second.wanted = settings_.only.empty() || std::ranges::contains(settings_.only, name);
     place->second.source = std::move(source);
     place->second.absences = 0;
   }

@@ -109,7 +109,7 @@ bool is_removed(const Source& source) {
 }
 
 std::string stamp_of(const fs::path& path, int depth) {
-  struct stat facts {};
+  struct stat facts{};
   if (::stat(path.c_str(), &facts) != 0) return "";
   if (!S_ISDIR(facts.st_mode)) {
     const std::string name = path.string();

@@ -14,7 +14,7 @@ namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-// A float that C++20 has no type for.
+// A float of 8 or 16 bits. C++ has no type for the former.
 template <class Bits, int ExponentBits, int MantissaBits, bool HasInfinity = true>
 class NarrowFloat {
  public:

@@ -36,7 +36,7 @@ struct Misfit {
 std::optional<Misfit> find_misfit(const Signature& signature, const Profile& profile, std::span<const TensorView> given,
                                   std::span<const int> free_axes) {
   for (std::size_t input = 0; input < given.size(); ++input) {
-    if (std::ranges::count(signature.any_rank, input) != 0) continue;
+    if (std::ranges::contains(signature.any_rank, input)) continue;
     const Shape& shape = given[input].shape;
     const ShapeRange& range = profile.shapes[input];
     if (shape.size() != range.min.size()) return Misfit{Misfit::Kind::rank, input};

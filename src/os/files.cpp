@@ -26,7 +26,7 @@ std::string read_file(const fs::path& path) {
 }
 
 std::string stamp_of(const std::filesystem::path& path) {
-  struct stat file {};
+  struct stat file{};
   if (stat(path.c_str(), &file) != 0) return "";
   return fmt::format("{} {} {} {}.{}", file.st_dev, file.st_ino, file.st_size, file.st_mtim.tv_sec,
                      file.st_mtim.tv_nsec);

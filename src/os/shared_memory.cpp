@@ -22,7 +22,7 @@ SharedMemory::~SharedMemory() { munmap(data_, size_); }
 
 void SharedMemory::map(const Descriptor& file) {
   const int seals = fcntl(file.number(), F_GET_SEALS);
-  struct stat status {};
+  struct stat status{};
   if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || fstat(file.number(), &status) != 0)
     throw ModelError("shared memory must be sealed against shrinking");
   size_ = static_cast<std::size_t>(status.st_size);

@@ -28,7 +28,7 @@ constexpr std::string_view useful_beat = "+";
 constexpr int beats_a_second = std::chrono::seconds(1) / Supervised::beat_interval;
 
 std::uint64_t identity_of(int socket) {
-  struct stat status {};
+  struct stat status{};
   return fstat(socket, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
 }
 

@@ -24,7 +24,7 @@ void Completion::publish(Outputs outputs, std::exception_ptr error) {
     if (error) ++counters_->failures;
     ++counters_->ended;
   }
-  std::vector<std::function<void()>> next;
+  std::vector<std::move_only_function<void()>> next;
   outputs_ = std::move(outputs);
   error_ = std::move(error);
   ended_.set();
@@ -33,7 +33,7 @@ void Completion::publish(Outputs outputs, std::exception_ptr error) {
     published_ = true;
     next.swap(next_);
   }
-  for (const auto& step : next) step();
+  for (auto& step : next) step();
 }
 
 void Completion::succeed(Outputs outputs) {
@@ -56,7 +56,7 @@ bool Completion::cancel() {
   return true;
 }
 
-void Completion::on_end(std::function<void()> next) {
+void Completion::on_end(std::move_only_function<void()> next) {
   {
     const std::scoped_lock lock(mutex_);
     if (!published_) {

@@ -41,7 +41,7 @@ class Completion {
   bool cancel();
 
   /// Runs `next` on the thread that ends the request, or here if it has ended. It must be quick and must not throw.
-  void on_end(std::function<void()> next);
+  void on_end(std::move_only_function<void()> next);
   /// Once this has ended, nobody wants `part`, which was submitted for its sake.
   void cancel_on_end(std::weak_ptr<Completion> part);
 
@@ -79,7 +79,7 @@ class Completion {
 
   os::BriefMutex mutex_;
   bool published_ = false;
-  std::vector<std::function<void()>> next_;
+  std::vector<std::move_only_function<void()>> next_;
 };
 
 }  // namespace treadle::runtime

@@ -1,6 +1,7 @@
 #include "runtime/lane_pool.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "runtime/lifetime.hpp"
@@ -88,7 +89,7 @@ void LanePool::dispatch(std::unique_lock<os::BriefMutex> lock, Time now) {
     } catch (const OutOfMemory&) {
       shortage = std::current_exception();
       scheduler_.finish(batch->lane, now);
-      std::ranges::move(batch->jobs, std::back_inserter(threadless));
+      threadless.append_range(std::views::as_rvalue(batch->jobs));
       continue;
     }
     slot.busy = true;

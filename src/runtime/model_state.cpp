@@ -277,7 +277,7 @@ void ModelState::capture_if_common(const Request& request) {
   std::vector<Shape> shapes;
   shapes.reserve(request.inputs.size());
   for (const TensorView& input : request.inputs) shapes.push_back(input.shape);
-  chores().post([this, shapes, visit = std::make_shared<Admission::Ticket>(request.ticket.companion())] {
+  chores().post([this, shapes, visit = request.ticket.companion()] {
     try {
       tuner_.warm_up(shapes);
     } catch (const std::exception&) {
@@ -295,11 +295,10 @@ void ModelState::retry_trial_after(Completion& completion, const Order& order, c
     if (!order.inputs[i].place.on_card() && pattern[i].size() > 0)
       pattern[i] = copies.emplace_back(Tensor::copy_of(order.inputs[i]));
   }
-  completion.on_end(
-      [this, &completion, pattern, copies, visit = std::make_shared<Admission::Ticket>(ticket.companion())] {
-        if (completion.error()) return tuner_.forgo_retry();
-        chores().post([this, pattern, copies, visit] { tuner_.retry(pattern); });
-      });
+  completion.on_end([this, &completion, pattern, copies, visit = ticket.companion()] {
+    if (completion.error()) return tuner_.forgo_retry();
+    chores().post([this, pattern, copies, visit = visit.companion()] { tuner_.retry(pattern); });
+  });
 }
 
 }  // namespace treadle::runtime

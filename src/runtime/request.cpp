@@ -48,7 +48,7 @@ void hand_over(std::unique_ptr<schedule::Job> job) {
   } else if (helpers().is_served_here() || is_quick_to_deliver(request)) {
     deliver(request);
   } else {
-    helpers().post([owned = std::shared_ptr(std::move(job))] { deliver(static_cast<Request&>(*owned)); });
+    helpers().post([job = std::move(job)] { deliver(as_request(job)); });
   }
 }
 

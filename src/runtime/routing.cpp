@@ -114,7 +114,7 @@ std::int64_t route(const Tactics& tactics, const Replica& replica, const Order& 
   request.is_worth_a_trial = tactics.undecided && !order.internal;
   if (rows > 0) {
     const std::optional<std::string> switches = tactics.batching->switches_in(order.inputs);
-    if (!switches || std::ranges::count(tactics.switches, *switches) == 0) {
+    if (!switches || !std::ranges::contains(tactics.switches, *switches)) {
       request.is_worth_a_trial = switches.has_value();
       rows = 0;
     }

@@ -20,7 +20,7 @@ struct Queues {
 
 }  // namespace
 
-void TaskQueue::post(std::function<void()> task) {
+void TaskQueue::post(std::move_only_function<void()> task) {
   {
     const std::scoped_lock lock(mutex_);
     try {
@@ -63,7 +63,7 @@ void TaskQueue::serve() {
   std::unique_lock lock(mutex_);
   while (true) {
     posted_.wait(lock, [&] { return !tasks_.empty() && !stopped_; });
-    std::function<void()> task = std::move(tasks_.front());
+    std::move_only_function<void()> task = std::move(tasks_.front());
     tasks_.pop_front();
     ++running_;
     lock.unlock();

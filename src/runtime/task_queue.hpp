@@ -17,7 +17,7 @@ class TaskQueue {
   /// Makes sure of one thread, after which `post` cannot fail for want of any. Throws OutOfMemory.
   void start();
   /// `task` must not throw.
-  void post(std::function<void()> task);
+  void post(std::move_only_function<void()> task);
   /// Waits until no more than `most` tasks are queued; not on its own threads, or once stopped.
   void wait_for_room(std::size_t most);
   /// Starts no more tasks, and waits up to `patience` for those running on other threads.
@@ -34,7 +34,7 @@ class TaskQueue {
   std::mutex mutex_;
   std::condition_variable posted_;
   std::condition_variable ended_;
-  std::deque<std::function<void()>> tasks_;
+  std::deque<std::move_only_function<void()>> tasks_;
   int threads_ = 0;
   int running_ = 0;
   bool stopped_ = false;

@@ -210,7 +210,7 @@ void choose_shapes(const std::filesystem::path& path, const DetectorOptions& opt
   const Signature& signature = session->facts().signature;
   const Recipe recipe(signature, session->facts().metadata, options);
   const TensorSpec& input = signature.inputs.front();
-  if (std::ranges::count(input.shape, -1) == 0) return;
+  if (!std::ranges::contains(input.shape, -1)) return;
   const auto shape = [&](std::int64_t rows) {
     return recipe.input_shape(input.shape[0] == -1 ? rows : input.shape[0]);
   };

@@ -133,8 +133,8 @@ TEST(Bundle, OneThatFailsOrGivesNaNIsSentApart) {
   // A row of -1 fails its batch, and one of -2 spoils it.
   const auto function = [](std::span<const TensorView> inputs) {
     Tensor y = Tensor::copy_of(inputs.front());
-    if (std::ranges::count(y.values<float>(), -1) > 0) throw ModelError("minus one");
-    if (std::ranges::count(y.values<float>(), -2) > 0) std::ranges::fill(y.values<float>(), NAN);
+    if (std::ranges::contains(y.values<float>(), -1)) throw ModelError("minus one");
+    if (std::ranges::contains(y.values<float>(), -2)) std::ranges::fill(y.values<float>(), NAN);
     return std::vector{y};
   };
   std::deque<std::function<void()>> trips;
@@ -153,7 +153,7 @@ TEST(Bundle, OneThatFailsOrGivesNaNIsSentApart) {
   runtime::Bundler bundler(runtime::Bundler::for_callers, {{0}, {0}}, nullptr, std::make_shared<runtime::Counters>(),
                            send);
   std::vector<float> values(200);
-  std::iota(values.begin(), values.end(), 0);
+  std::ranges::iota(values, 0);
   values[100] = -1;
   values[150] = -2;
   std::vector<Future> futures;

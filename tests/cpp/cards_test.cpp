@@ -31,11 +31,8 @@ TEST(Cards, AnInputOnACardRunsOnThatCard) {
   const Outputs outputs = model({x, ramp({1}, 3)});
   EXPECT_EQ(outputs[0].place().card, 1);
   EXPECT_TRUE(answers(outputs, plan.toy, {ramp({1, 4}), ramp({1}, 3)}));
-  EXPECT_TRUE(fails<InvalidInput>(
-      [&] {
-        model({x, to_card(ramp({1}), SimulatedCard::get(0), nullptr)});
-      },
-      {"cuda:0", "cuda:1"}));
+  EXPECT_TRUE(fails<InvalidInput>([&] { model({x, to_card(ramp({1}), SimulatedCard::get(0), nullptr)}); },
+                                  {"cuda:0", "cuda:1"}));
 }
 
 TEST(Cards, OnesThatAreAbsentOrRepeatedAreRefused) {
@@ -109,15 +106,9 @@ TEST_P(StickyFault, HealthTurnsFalseWithNoCallMade) {
 
 TEST_P(StickyFault, WhateverMeetsItFirstIsToldTheRemedy) {
   const std::vector<std::function<void(const Served&, SimulatedCard&)>> uses{
-      [](const Served& served, auto&) {
-        served.model(ramp({1, 4}));
-      },
-      [](const Served& served, auto&) {
-        served.model(ramp({1, 5}));
-      },
-      [](const Served& served, auto&) {
-        served.model.warm_up({{1, 5}});
-      },
+      [](const Served& served, auto&) { served.model(ramp({1, 4})); },
+      [](const Served& served, auto&) { served.model(ramp({1, 5})); },
+      [](const Served& served, auto&) { served.model.warm_up({{1, 5}}); },
       [](const Served& served, auto& lost) { std::ignore = served.load(on(lost)); }};
   for (std::size_t i = 0; i < uses.size(); ++i) {
     SimulatedCard& lost = i == 0 ? card : fresh_card();

@@ -99,7 +99,7 @@ TEST_P(Contract, EveryElementTypePassesThroughBitForBit) {
                                        DType::uint16,  DType::uint32,      DType::uint64};
   for (int i = 0; i <= static_cast<int>(DType::boolean); ++i) {
     const auto dtype = static_cast<DType>(i);
-    if (is_plan() && std::ranges::count(beyond_tensorrt, dtype) != 0) continue;
+    if (is_plan() && std::ranges::contains(beyond_tensorrt, dtype)) continue;
     const Served served = serve("echo max=2 dtype=" + std::to_string(i), {.lanes = 1});
     std::vector<std::vector<Tensor>> requests;
     for (int request = 0; request < 6; ++request) {
@@ -121,11 +121,8 @@ TEST_P(Contract, BadRequestsAreRefusedBeforeAnythingRuns) {
   EXPECT_TRUE(fails<InvalidInput>([&] { served.model(ramp({4})); }, {"'x'", "rank"}));
   EXPECT_TRUE(fails<InvalidInput>([&] { served.model(ramp({})); }, {"'x'", "rank"}));
   EXPECT_TRUE(fails<InvalidInput>([&] { std::ignore = served.model.submit(ramp({1, 5})); }, {"'x'", "axis 1"}));
-  EXPECT_TRUE(fails<InvalidInput>(
-      [&] {
-        served.model(to_card(ramp({1, 4}), SimulatedCard::get(1), nullptr));
-      },
-      {"cuda:1"}));
+  EXPECT_TRUE(
+      fails<InvalidInput>([&] { served.model(to_card(ramp({1, 4}), SimulatedCard::get(1), nullptr)); }, {"cuda:1"}));
   EXPECT_EQ(served.probe.runs, runs);
   EXPECT_TRUE(served.serves({ramp({1, 4})}));
 }
@@ -209,9 +206,7 @@ TEST_P(Contract, MapGivesResultsInOrderAndReadsOnlyALittleAhead) {
         std::ranges::copy(ramp({1, 4}, given++).values<float>(), frame.values<float>().begin());
         return frame;
       },
-      [&](const Outputs& outputs) {
-        EXPECT_TRUE(answers(outputs, served.toy, {ramp({1, 4}, taken++)}));
-      });
+      [&](const Outputs& outputs) { EXPECT_TRUE(answers(outputs, served.toy, {ramp({1, 4}, taken++)})); });
   EXPECT_EQ(taken, 500);
 }
 

@@ -66,7 +66,7 @@ class Callers {
     if (!on_card || card_.has_faulted()) return given;
     const Spared spared;
     if (!stream_) stream_ = card_.create_stream(0);
-    for (bool own = true; Tensor & input : given)
+    for (bool own = true; Tensor& input : given)
       input = to_card(input, card_, std::exchange(own, !own) ? stream_.get() : nullptr);
     return given;
   }

@@ -45,7 +45,7 @@ TEST(Layout, AnyStridesCopyToWhatIndexingGives) {
 
 TEST(Layout, StreamingCopiesAreExactAtAnyAlignmentAndLength) {
   std::vector<char> from(5000);
-  std::iota(from.begin(), from.end(), 1);
+  std::ranges::iota(from, 1);
   for (const std::size_t offset : {0, 1, 15, 33}) {
     for (const std::size_t bytes : {0, 1, 63, 64, 65, 4099}) {
       std::vector<char> to(from.size());

@@ -177,11 +177,8 @@ TEST(CardMemory, ALaneGivesUpOneProfilesContextForAnothers) {
 
 TEST(CardMemory, ALimitBelowOneContextGivesItsSize) {
   const Plan plan("affine max=1" + costly_contexts);
-  EXPECT_TRUE(fails<OutOfMemory>(
-      [&] {
-        plan.load(on(fresh_card(), {.memory_limit = mebibyte}))(ramp({1, 4}));
-      },
-      {std::to_string(16 * mebibyte)}));
+  EXPECT_TRUE(fails<OutOfMemory>([&] { plan.load(on(fresh_card(), {.memory_limit = mebibyte}))(ramp({1, 4})); },
+                                 {std::to_string(16 * mebibyte)}));
 }
 
 TEST(CardMemory, ManySmallModelsShareAPoolOfLanes) {

@@ -70,11 +70,8 @@ TEST_P(Sequences, AStepThatIsRefusedLeavesTheState) {
 TEST_P(Sequences, StateMustNameAnInputAndAnOutput) {
   EXPECT_TRUE(fails<InvalidInput>([&] { std::ignore = served.model.sequence({}); }));
   EXPECT_TRUE(fails<InvalidInput>([&] { std::ignore = served.model.sequence({{"h", "stateN"}}); }, {"'h'", "'state'"}));
-  EXPECT_TRUE(fails<InvalidInput>(
-      [&] {
-        std::ignore = served.model.sequence({{"state", "hn"}});
-      },
-      {"'hn'", "'stateN'"}));
+  EXPECT_TRUE(
+      fails<InvalidInput>([&] { std::ignore = served.model.sequence({{"state", "hn"}}); }, {"'hn'", "'stateN'"}));
   EXPECT_TRUE(fails<InvalidInput>([&] { std::ignore = served.model.sequence({{"state", "y"}}); }, {"cannot feed"}));
   served.model.close();
   EXPECT_TRUE(fails<Closed>([&] { std::ignore = start(served.model); }));

@@ -46,11 +46,8 @@ TEST(Shapes, ShapeTensorsAreCheckedAndTheirValuesKeepBatchesApart) {
   expect_answers_after_queueing(model, plan, requests);
   EXPECT_GT(model.stats().graph_hits, 0) << model;
   EXPECT_TRUE(fails<InvalidInput>([&] { model({ramp({1, 4}), times(5)}); }, {"'times'", "is 5", "1 to 4"}));
-  EXPECT_TRUE(fails<InvalidInput>(
-      [&] {
-        model({ramp({1, 4}), to_card(times(1), SimulatedCard::get(0), nullptr)});
-      },
-      {"'times'", "host"}));
+  EXPECT_TRUE(fails<InvalidInput>([&] { model({ramp({1, 4}), to_card(times(1), SimulatedCard::get(0), nullptr)}); },
+                                  {"'times'", "host"}));
 }
 
 TEST(Shapes, AnOutputThatIsAShapeFollowsItsRequest) {

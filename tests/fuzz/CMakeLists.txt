@@ -1,12 +1,12 @@
 # Within the main build, each target is a test that feeds its samples and seeded mutations of them.
 # As a project of its own (`make fuzz`), each is a libFuzzer program. Only the sources that it lists are instrumented,
 # and the rest comes from the library in build/dev.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 cmake_path(SET root NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../..)
 if(NOT PROJECT_NAME)
   project(treadle_fuzz LANGUAGES CXX)
   set(with_libfuzzer ON)
-  set(CMAKE_CXX_STANDARD 20)
+  set(CMAKE_CXX_STANDARD 23)
   add_compile_options(-O1 -g1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=fuzzer,address,undefined)
   find_package(fmt 9 REQUIRED)

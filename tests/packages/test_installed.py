@@ -107,7 +107,7 @@ def test_cmake_installs_the_command_and_a_package_that_builds_the_manuals_sample
     (library,) = pathlib.Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so.*")
     environment = CLEAN | {"TREADLE_ONNXRUNTIME": str(library)}
 
-    project = "cmake_minimum_required(VERSION 3.25)\nproject(app CXX)\nadd_executable(app app.cpp)\n"
+    project = "cmake_minimum_required(VERSION 4.4)\nproject(app CXX)\nadd_executable(app app.cpp)\n"
     pathlib.Path("CMakeLists.txt").write_text(project + manual.samples("docs/cpp.md", "cmake")[0])
     pathlib.Path("app.cpp").write_text(manual.as_program(manual.samples("docs/cpp.md", "cpp")[:1]))
     run("cmake", "-S.", "-Bbuild", f"-DCMAKE_PREFIX_PATH={prefix}")

@@ -40,7 +40,7 @@ def test_python_samples_run(page, folder):
 @pytest.mark.parametrize("page", pages_with("cpp"))
 def test_cpp_samples_compile(page):
     program = "extern void *pointer, *stream;\n" + manual.as_program(samples(page, "cpp"))
-    compiler = ["c++", "-std=c++20", "-fsyntax-only", "-I", ROOT / "include", "-xc++", "-"]
+    compiler = ["c++", "-std=c++23", "-fsyntax-only", "-I", ROOT / "include", "-xc++", "-"]
     subprocess.run(compiler, input=program.encode(), check=True)
 
 

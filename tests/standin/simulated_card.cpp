@@ -326,7 +326,7 @@ void SimulatedCard::run_segments(const device::RowMove& move, std::uint32_t segm
 void SimulatedCard::run_kernel(const void* /*image*/, std::string_view name, device::Grid grid, const void* argument,
                                void* stream) {
   attempt("run_kernel");
-  require(std::ranges::count(grid.blocks, 0U) == 0, "a kernel has an empty grid");
+  require(!std::ranges::contains(grid.blocks, 0U), "a kernel has an empty grid");
   if (name == "treadle_warp") {
     return submit({[launch = *static_cast<const vision::WarpLaunch*>(argument), this] {
                     for (const vision::Warp& warp : std::span(launch.warps, launch.count)) {

@@ -294,7 +294,7 @@ class StrictContext final : public backend::trt::Context {
     std::vector<Tensor> zeros;
     for (const TensorSpec& input : toy_.inputs) {
       const Shape& shape = shapes_.at(input.name);
-      require(std::ranges::count(shape, -1) == 0, "an input's shape is not set");
+      require(!std::ranges::contains(shape, -1), "an input's shape is not set");
       zeros.push_back(input.name == toy_.shape_tensor ? read_shape_tensor(input) : filled(0, input.dtype, shape));
     }
     return on_zeros_ = toy_({zeros.begin(), zeros.end()});

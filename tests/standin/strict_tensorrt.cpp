@@ -158,7 +158,7 @@ std::string StrictTensorRT::build(const std::filesystem::path& onnx, const std::
 
   std::string description = bytes.substr(start + opening.size(), bytes.find('>', start) - start - opening.size());
   for (const Toy toy(description); const TensorSpec& input : toy.inputs) {
-    if (std::ranges::count(input.shape, -1) == 0) continue;
+    if (!std::ranges::contains(input.shape, -1)) continue;
     require(ranges.contains(input.name), "a dynamic input has no range");
     const ShapeRange& range = ranges.at(input.name);
     require(std::ranges::equal(range.min, range.opt, std::less_equal()) &&

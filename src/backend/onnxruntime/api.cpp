@@ -71,7 +71,7 @@ void Api::check(Status status) const {
   if (const auto at = message.find(no_room); at != std::string::npos) {
     throw OutOfMemory(message, std::strtoull(message.c_str() + at + no_room.size(), nullptr, 10));
   }
-  if (message.find("bad_alloc") != std::string::npos) throw OutOfMemory("ONNX Runtime: " + message, 0);
+  if (message.contains("bad_alloc")) throw OutOfMemory("ONNX Runtime: " + message, 0);
   throw ModelError("ONNX Runtime: " + message);
 }
 

@@ -24,7 +24,7 @@ Provider& provider() {
 void throw_refusal(std::string_view what, std::string_view reported) {
   const std::string message = fmt::format("{} failed{}{}", what, reported.empty() ? "" : ": ", reported);
   for (const std::string_view sign : {"out of memory", "OutOfMemory", "FAILED_ALLOCATION"}) {
-    if (reported.find(sign) == std::string_view::npos) continue;
+    if (!reported.contains(sign)) continue;
     constexpr std::string_view size_follows = "Requested size was ";
     const std::size_t at = message.find(size_follows);
     throw OutOfMemory(message,

@@ -40,7 +40,7 @@ std::string explain_refusal(Library& library, std::string_view plan, const std::
                             const std::string& reason) {
   const std::string running = library.version();
   const std::string builder = builder_of(plan);
-  const auto mentions = [&](std::string_view words) { return reason.find(words) != std::string::npos; };
+  const auto mentions = [&](std::string_view words) { return reason.contains(words); };
   std::string cause =
       fmt::format("it is cut off or damaged, or was built by another release or for another card than this {}", card);
   std::string remedy = "copy it again, build it again here, or load the ONNX file";
@@ -109,7 +109,7 @@ class PlanEngine final : public CardEngine {
 
   // A graph of a model with shape tensors refers to host memory that the next shape replaces.
   [[nodiscard]] bool compiles_for_each_shape() const noexcept override {
-    const auto varies = [](const TensorInfo& input) { return std::ranges::count(input.shape, -1) != 0; };
+    const auto varies = [](const TensorInfo& input) { return std::ranges::contains(input.shape, -1); };
     return loaded_.is_rtx && std::ranges::any_of(loaded_.inputs, varies) &&
            std::ranges::none_of(loaded_.inputs, &TensorInfo::on_host) &&
            std::ranges::none_of(loaded_.outputs, &TensorInfo::on_host);
@@ -141,9 +141,9 @@ class PlanEngine final : public CardEngine {
       (tensor.is_input ? loaded_.inputs : loaded_.outputs).push_back(std::move(tensor));
     }
     signature.profiles.resize(engine.profile_count());
-    for (int index = 0; Profile & profile : signature.profiles) {
+    for (int index = 0; Profile& profile : signature.profiles) {
       for (const TensorInfo& input : loaded_.inputs) {
-        const bool is_dynamic = std::ranges::count(input.shape, -1) != 0;
+        const bool is_dynamic = std::ranges::contains(input.shape, -1);
         profile.shapes.push_back(is_dynamic ? engine.profile_shape(input.name, index)
                                             : ShapeRange{input.shape, input.shape, input.shape});
         profile.values.emplace_back();

@@ -13,7 +13,7 @@
 namespace treadle::backend::trt {
 namespace {
 
-bool depends_on_data(const Shape& shape) { return std::ranges::count(shape, -1) != 0; }
+bool depends_on_data(const Shape& shape) { return std::ranges::contains(shape, -1); }
 
 // An output allocator must align as a whole allocation does, which is to 512 bytes.
 std::size_t room_for(std::size_t bytes) { return 2 * aligned((bytes + 1) / 2); }
@@ -92,7 +92,7 @@ class ProfileContext {
       for (std::size_t i = 0; i < inputs.size(); ++i) {
         const TensorInfo& tensor = plan_.inputs[i];
         input_shapes_[i] = inputs[i].shape;
-        if (std::ranges::count(tensor.shape, -1) != 0) context_->set_input_shape(tensor.name, inputs[i].shape);
+        if (std::ranges::contains(tensor.shape, -1)) context_->set_input_shape(tensor.name, inputs[i].shape);
         if (!tensor.on_host) continue;
         shape_values_[i] = Tensor::copy_of(inputs[i]);
         context_->set_tensor_address(tensor.name, shape_values_[i].data());
@@ -114,7 +114,7 @@ class ProfileContext {
       const TensorInfo& tensor = plan_.outputs[i];
       TensorView& output = outputs_[i];
       output.dtype = plan_.facts.signature.outputs[i].dtype;
-      output.shape = std::ranges::count(tensor.shape, -1) != 0 ? context_->tensor_shape(tensor.name) : tensor.shape;
+      output.shape = std::ranges::contains(tensor.shape, -1) ? context_->tensor_shape(tensor.name) : tensor.shape;
       const std::size_t bytes = depends_on_data(output.shape) ? context_->max_output_size(tensor.name) : output.bytes();
       offsets.push_back(offsets.back() + room_for(bytes));
       if (tensor.on_host && output.data == nullptr) {

@@ -48,7 +48,7 @@ void Driver::check(CUresult result, const char* what) const {
   const std::string message = is_known ? fmt::format("{} failed with {}: {}", what, name, meaning)
                                        : fmt::format("{} failed with error {}", what, static_cast<int>(result));
   if (result == CUDA_ERROR_OUT_OF_MEMORY) throw OutOfMemory(message, 0);
-  if (std::ranges::count(sticky_errors, static_cast<int>(result)) != 0) throw DeviceLost(message);
+  if (std::ranges::contains(sticky_errors, static_cast<int>(result))) throw DeviceLost(message);
   throw ModelError(message);
 }
 

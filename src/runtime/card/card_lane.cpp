@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <ranges>
 
 #include "core/layout.hpp"
 #include "core/numeric.hpp"
@@ -183,7 +184,7 @@ bool CardLane::deserves_own_kernels(Stage& stage, Requests requests) {
     }
     run_plainly(plain_context(specialised), stage, copies);
     std::vector<Tensor> results;
-    for (const auto& copy : copies) std::ranges::move(as_request(copy).results, std::back_inserter(results));
+    for (const auto& copy : copies) results.append_range(std::views::as_rvalue(as_request(copy).results));
     return results;
   };
   const auto agree = [](const Tensor& got, const Tensor& expected) {

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <mutex>
+#include <ranges>
 
 #include "core/layout.hpp"
 #include "runtime/card/backlog.hpp"
@@ -72,7 +73,7 @@ class CardReplica final : public Replica, Dispatcher::Client, RequestQueue {
   void drop_queued(const std::exception_ptr& reason) override {
     // From the back, or those behind would move up into the places just emptied.
     schedule::Jobs dropped = backlog_.take(!reason);
-    if (reason) std::ranges::move(arriving_.take_all(), std::back_inserter(dropped));
+    if (reason) dropped.append_range(std::views::as_rvalue(arriving_.take_all()));
     plain_.drop_queued(reason);
     graph_lanes_.drop_queued(reason);
     finish_dropped(dropped, reason);

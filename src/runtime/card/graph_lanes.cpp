@@ -138,13 +138,12 @@ void GraphLanes::end(schedule::Batch batch, Time now, const std::exception_ptr& 
   constexpr std::ptrdiff_t least_share = 12;
   const std::ptrdiff_t share = std::max(least_share, std::ssize(batch.jobs) / 4);
   while (os::cores() > 4 && std::ssize(batch.jobs) >= 2 * share) {
-    auto jobs = std::make_shared<schedule::Jobs>(std::move_iterator(batch.jobs.end() - share),
-                                                 std::move_iterator(batch.jobs.end()));
+    schedule::Jobs jobs(std::move_iterator(batch.jobs.end() - share), std::move_iterator(batch.jobs.end()));
     batch.jobs.erase(batch.jobs.end() - share, batch.jobs.end());
-    helpers().post(
-        [this, jobs, error, visit = std::make_shared<Admission::Ticket>(as_request(jobs->front()).ticket.companion())] {
-          for (auto& job : *jobs) hand_back(std::move(job), error);
-        });
+    Admission::Ticket visit = as_request(jobs.front()).ticket.companion();
+    helpers().post([this, visit = std::move(visit), error, jobs = std::move(jobs)] mutable {
+      for (auto& job : jobs) hand_back(std::move(job), error);
+    });
   }
   for (auto& job : batch.jobs) hand_back(std::move(job), error);
 }

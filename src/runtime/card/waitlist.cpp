@@ -1,6 +1,7 @@
 #include "runtime/card/waitlist.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "treadle/errors.hpp"
@@ -36,13 +37,13 @@ Dispatcher::Activity Waitlist::poll() {
 schedule::Jobs Waitlist::take_all() {
   schedule::Jobs jobs;
   const std::scoped_lock lock(mutex_);
-  std::ranges::move(std::exchange(waiting_, {}), std::back_inserter(jobs));
+  jobs.append_range(std::views::as_rvalue(std::exchange(waiting_, {})));
   return jobs;
 }
 
 bool Waitlist::has_ended(Transfer& transfer) {
   // One stream's work ends in order, so behind a transfer that has not, there is no need to ask.
-  if (std::ranges::count(behind_, transfer.stream) != 0) return false;
+  if (std::ranges::contains(behind_, transfer.stream)) return false;
   try {
     transfer.ended = card_.device().has_reached(transfer.event.get());
   } catch (const Error&) {

@@ -45,7 +45,7 @@ Placement::Placement(const LoadOptions& options) {
   automatic = devices == std::vector<std::string>{"auto"};
   for (const std::string& device : devices) {
     const int card = automatic ? 0 : card_named(device);
-    if (std::ranges::count(cards, card) != 0) throw InvalidInput(fmt::format("cuda:{} is named twice", card));
+    if (std::ranges::contains(cards, card)) throw InvalidInput(fmt::format("cuda:{} is named twice", card));
     cards.push_back(card);
   }
 }

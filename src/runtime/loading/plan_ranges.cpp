@@ -53,7 +53,7 @@ std::map<std::string, ShapeRange> plan_ranges(const Signature& signature, const 
     const auto kin =
         std::ranges::find_if(axes, [&](const OpenAxis& other) { return other.has_range() && axis.goes_with(other); });
     if (!axis.has_range() && kin == axes.end() && !axis.is_batch) {
-      if (std::ranges::count(unknown, to_text(input)) == 0) unknown.push_back(to_text(input));
+      if (!std::ranges::contains(unknown, to_text(input))) unknown.push_back(to_text(input));
       continue;
     }
     const OpenAxis& given = axis.has_range() ? axis : kin != axes.end() ? *kin : usual_batch;

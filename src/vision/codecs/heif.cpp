@@ -69,7 +69,7 @@ class HeifReader {
 
 bool is_heif(std::string_view file) {
   const std::string_view brands = file.substr(0, 64);
-  const auto has = [&](const char* brand) { return brands.find(brand) != std::string_view::npos; };
+  const auto has = [&](const char* brand) { return brands.contains(brand); };
   return brands.find("ftyp") == 4 && (has("mif1") || has("heic") || has("heix") || has("avif"));
 }
 

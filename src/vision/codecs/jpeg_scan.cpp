@@ -134,7 +134,7 @@ struct Progress {
 [[gnu::always_inline]] inline void step(Progress& at, const char* data) {
   std::uint64_t window = 0;
   std::memcpy(&window, data + at.bit / 8, sizeof(window));
-  window = __builtin_bswap64(window) << at.bit % 8;
+  window = std::byteswap(window) << at.bit % 8;
   const Skip& skip = at.stage->skips[window >> (64 - quick_bits)];
   const std::uint64_t after = at.coefficients + skip.coefficients;
   if ((after ^ at.coefficients) < block_size) [[likely]] {

@@ -15,8 +15,7 @@ const Codec& codec_for(std::string_view file) {
     if (codec->recognises(file)) return *codec;
   }
   std::string start(file.substr(0, 16));
-  std::ranges::replace_if(
-      start, [](char letter) { return letter < ' ' || letter > '~'; }, '.');
+  std::ranges::replace_if(start, [](char letter) { return letter < ' ' || letter > '~'; }, '.');
   throw InvalidInput(fmt::format(
       "the file is not a JPEG, PNG, WebP, TIFF, HEIC, AVIF, BMP or GIF picture: it starts with '{}'", start));
 }

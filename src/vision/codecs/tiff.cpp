@@ -71,8 +71,7 @@ class TiffReader {
     if (module == nullptr || std::string_view(module) != "JPEGLib" || of(self).lacks_data_) return 1;
     note_error(tiff, self, module, format, values);
     const std::string_view warning = of(self).error_.data();
-    of(self).lacks_data_ =
-        warning.starts_with("Corrupt JPEG data") && warning.find("extraneous") == std::string_view::npos;
+    of(self).lacks_data_ = warning.starts_with("Corrupt JPEG data") && !warning.contains("extraneous");
     return 1;
   }
 
@@ -108,7 +107,7 @@ class TiffReader {
 
 bool is_tiff(std::string_view file) {
   using namespace std::string_view_literals;
-  return std::ranges::count(std::array{"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv}, file.substr(0, 4)) != 0;
+  return std::ranges::contains(std::array{"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv}, file.substr(0, 4));
 }
 
 Header read_tiff_header(std::string_view file) { return TiffReader(file, std::ssize(file)).header(); }

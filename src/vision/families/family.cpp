@@ -54,7 +54,7 @@ std::vector<const Family*> families_of(const Signature& signature, const Notes& 
 }
 
 const Family& choose_family(const Signature& signature, const Notes& notes, std::string_view name) {
-  if (!name.empty() && std::ranges::count(known_families, name, &Family::name) == 0)
+  if (!name.empty() && !std::ranges::contains(known_families, name, &Family::name))
     throw InvalidInput(fmt::format("there is no family '{}'; there are {}", name, names_of(known_families)));
   std::vector<const Family*> fitting = families_of(signature, notes);
   const std::string fitting_names = names_of(fitting);

@@ -119,8 +119,7 @@ std::exception_ptr Hosted::note_end(const std::exception_ptr& error) noexcept {
 // Libraries pass on CUDA's own text for these errors, and not their numbers.
 bool Hosted::clashed_with_capture(const std::exception_ptr& error) const {
   const std::string text = model().state()->runs_users_code() ? failure_of(0, error).text : "";
-  return text.find("stream is capturing") != std::string::npos ||
-         text.find("capturing blocking stream") != std::string::npos;
+  return text.contains("stream is capturing") || text.contains("capturing blocking stream");
 }
 
 std::string Hosted::check_for_hang(Duration interval) {
