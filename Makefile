@@ -52,13 +52,13 @@ packages:
 	@echo $(BUILD_PACKAGES)
 
 # build/wheels holds the wheel as pip makes it, and dist the same with the system's libraries that it needs.
-# A process must have one libstdc++, so that stays the system's, and no manylinux tag can name so new a one.
+# A manylinux tag would ask for a newer glibc than the wheel needs, as it stands for the version of libstdc++ too.
 wheel: .venv/has-wheel
 	$(INSTALL_PACKAGES) $(BUILD_PACKAGES)
 	rm -rf build/wheels build/pip dist/treadle-*.whl && mkdir -p build/pip
 	TMPDIR="$(CURDIR)/build/pip" $(BIN)/python -m pip wheel --no-deps --no-cache-dir --wheel-dir build/wheels \
 	  "$(WHEEL_SOURCE)"
-	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --exclude libstdc++.so.6 --wheel-dir dist build/wheels/*.whl
+	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --no-update-tags --wheel-dir dist build/wheels/*.whl
 
 test: .venv/has-test build
 	$(CTEST) build/dev --label-exclude gpu

@@ -97,8 +97,14 @@ def test_a_wheel_runs_the_main_job_the_command_and_the_server(folder, tmp_path):
 def test_the_wheel_for_other_machines_is_small_typed_and_licensed():
     wheel = wheel_in("dist")
     names = {pathlib.PurePath(name).name for name in zipfile.ZipFile(wheel).namelist()}
-    assert "manylinux" in wheel.name and wheel.stat().st_size < 30e6
+    assert any(name.startswith("libjpeg") for name in names) and wheel.stat().st_size < 30e6
     assert {"py.typed", "_native.pyi", "LICENSE"} <= names
+
+
+def test_the_wheel_needs_no_newer_libstdcxx_than_that_of_gcc_14():
+    with zipfile.ZipFile(wheel_in("dist")) as wheel:
+        needed = [re.findall(rb"GLIBCXX_3\.4\.(\d+)", wheel.read(name)) for name in wheel.namelist()]
+    assert max(int(version) for versions in needed for version in versions) <= 33
 
 
 def test_cmake_installs_the_command_and_a_package_that_builds_the_manuals_sample(tmp_path):
