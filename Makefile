@@ -26,7 +26,10 @@ TEST_PACKAGES := $(BUILD_PACKAGES) ccache libgtest-dev libgmock-dev libheif1 chr
 INSTALL_PACKAGES := PYTHON=$(PYTHON) bash .ci/install-packages
 CTEST := ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir
 PYTEST := PYTHONPATH=build/dev/python $(BIN)/python -m pytest -q
-TIDY := $(BIN)/run-clang-tidy.py -clang-tidy-binary $(BIN)/clang-tidy -quiet -hide-progress -j $(JOBS) -p build/dev
+# Clang's tools would take the standard library of the system's own GCC, which may be older.
+SAME_HEADERS = --gcc-install-dir=$(dir $(shell g++ -print-libgcc-file-name))
+TIDY = $(BIN)/run-clang-tidy.py -clang-tidy-binary $(BIN)/clang-tidy -quiet -hide-progress -j $(JOBS) -p build/dev \
+  -extra-arg=$(SAME_HEADERS)
 # Tests set variables, exit on purpose, and keep constant fixtures.
 RELAXED_IN_TESTS := -concurrency-mt-unsafe,-performance-inefficient-vector-operation,-bugprone-throwing-static-initialization
 CXX_FILES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.hpp' '*.cu')
@@ -108,8 +111,7 @@ sanitize-tsan sanitize-asan: sanitize-%: .venv/has-build
 fuzz: configure
 	$(INSTALL_PACKAGES) clang-22 libclang-rt-22-dev llvm-22
 	cmake --build build/dev --parallel $(JOBS) --target treadle
-	cmake -S tests/fuzz -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++-22 \
-	  -DCMAKE_CXX_FLAGS=--gcc-install-dir="$$(dirname "$$(g++ -print-libgcc-file-name)")"
+	cmake -S tests/fuzz -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++-22 -DCMAKE_CXX_FLAGS=$(SAME_HEADERS)
 	cmake --build build/fuzz --parallel $(JOBS) --target $(FUZZ:%=fuzz_%)
 	cd build/fuzz && for name in $(FUZZ); do \
 	  mkdir -p corpus/$$name && ./fuzz_$$name -max_total_time=$(FUZZ_SECONDS) -timeout=10 -verbosity=0 \
