@@ -22,6 +22,9 @@ if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
+# A GCC that was built for an old glibc, as conda's is, would otherwise time its waits by the wall clock: they would
+# follow its steps, and one without end would overflow and spin.
+add_compile_definitions(_GLIBCXX_USE_PTHREAD_COND_CLOCKWAIT=1)
 
 include(GNUInstallDirs)
 add_subdirectory(src)

@@ -27,7 +27,7 @@ INSTALL_PACKAGES := PYTHON=$(PYTHON) bash .ci/install-packages
 CTEST := ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir
 PYTEST := PYTHONPATH=build/dev/python $(BIN)/python -m pytest -q
 # Clang's tools would take the standard library of the system's own GCC, which may be older.
-SAME_HEADERS = --gcc-install-dir=$(dir $(shell g++ -print-libgcc-file-name))
+SAME_HEADERS = --gcc-install-dir=$(dir $(shell $(CXX) -print-libgcc-file-name))
 TIDY = $(BIN)/run-clang-tidy.py -clang-tidy-binary $(BIN)/clang-tidy -quiet -hide-progress -j $(JOBS) -p build/dev \
   -extra-arg=$(SAME_HEADERS)
 # Tests set variables, exit on purpose, and keep constant fixtures.

@@ -8,8 +8,9 @@ function(treadle_embed_kernels target source symbol)
   # nvcc refuses a GCC newer than itself, though here that only preprocesses. Nor does it know C++23.
   add_custom_command(
     OUTPUT ${array}
-    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -fatbin -allow-unsupported-compiler -std=c++20 -lineinfo -fmad=false
-            ${architectures} -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -fatbin -ccbin ${CMAKE_CXX_COMPILER} -allow-unsupported-compiler
+            -std=c++20 -lineinfo -fmad=false ${architectures}
+            -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include
             -MD -MF ${fatbin}.d -MT ${array} ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${fatbin}
     COMMAND ${CUDAToolkit_BIN_DIR}/bin2c --const --type longlong --name ${symbol} ${fatbin} > ${array}
     DEPENDS ${source}

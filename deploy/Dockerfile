@@ -6,12 +6,14 @@ COPY --from=mambaorg/micromamba:2 /bin/micromamba /bin/micromamba
 RUN micromamba create --yes --prefix /opt/gcc --channel conda-forge --no-deps \
     gcc_impl_linux-64=16 gxx_impl_linux-64=16 libgcc-devel_linux-64=16 libstdcxx-devel_linux-64=16 libgcc libstdcxx \
     binutils_impl_linux-64 ld_impl_linux-64
-ENV PATH=/usr/local/cuda/bin:$PATH CC="/opt/gcc/bin/x86_64-conda-linux-gnu-gcc --sysroot=/" \
-    CXX="/opt/gcc/bin/x86_64-conda-linux-gnu-g++ --sysroot=/" LD_LIBRARY_PATH=/opt/gcc/lib
+RUN for name in gcc g++; do \
+      printf '#!/bin/sh\nexec /opt/gcc/bin/x86_64-conda-linux-gnu-%s --sysroot=/ "$@"\n' $name > /usr/local/bin/$name; \
+      chmod +x /usr/local/bin/$name; \
+    done
+ENV PATH=/usr/local/cuda/bin:$PATH CC=gcc CXX=g++ LD_LIBRARY_PATH=/opt/gcc/lib
 WORKDIR /treadle
 COPY . .
-# Debian's own g++ preprocesses for nvcc.
-RUN apt-get update && apt-get install -y --no-install-recommends g++ make && make wheel
+RUN apt-get update && apt-get install -y --no-install-recommends binutils libc6-dev make && make wheel
 
 FROM python:3.12-slim-trixie
 ARG TENSORRT=tensorrt

@@ -82,7 +82,7 @@ void Admission::close() {
 
 bool Admission::wait_until_empty(Time until) {
   std::unique_lock lock(mutex_);
-  return empty_.wait_until(lock, within_reach(until), [&] { return tickets_ == 0; });
+  return empty_.wait_until(lock, until, [&] { return tickets_ == 0; });
 }
 
 void Admission::throw_closed() const { throw Closed(fmt::format("{} is closed", name_)); }

@@ -43,7 +43,7 @@ class Timer {
     while (true) {
       waking_ = due_.empty() ? never : due_.begin()->first.first;
       if (Clock::now() < waking_) {
-        changed_.wait_until(lock, within_reach(waking_));
+        changed_.wait_until(lock, Time(waking_));
         continue;
       }
       auto late = due_.extract(due_.begin());

@@ -40,7 +40,7 @@ Outputs ModelState::call(Order order) {
 }
 
 std::shared_ptr<Completion> ModelState::submit(Order order) {
-  if (order.is_mapped && bundler_) {
+  if (order.is_mapped && has_bundler_) {
     if (const Tactics& tactics = tuner_.tactics(); tactics.batching && bundler_->wants(order)) {
       facts().signature.check_ranges(order.inputs, tactics.batching->input_axes);
       order.ticket = reserve(order);
@@ -68,7 +68,8 @@ void ModelState::make_room() {
 
 void ModelState::await(Completion& completion, const Order& order) {
   if (completion.has_ended()) return;
-  if (order.is_mapped && bundler_) bundler_->flush();  // Or it might wait for another map's items.
+  // Or it might wait for another map's items.
+  if (order.is_mapped && has_bundler_ && !is_inherited()) bundler_->flush();
   const Time start = Clock::now();
   const bool was_quick = answers_quickly_.load(std::memory_order_relaxed);
   completion.await(order.deadline, order.options.while_waiting, was_quick && replicas_.front()->card() != nullptr,
@@ -111,6 +112,7 @@ void ModelState::set_up_bundles() {
     order.options.streaming = true;
     return start(order, replica_for(order)).completion;
   });
+  has_bundler_ = true;
 }
 
 std::string ModelState::describe() const {
@@ -171,6 +173,7 @@ std::size_t ModelState::appetite(const Order& order) const {
 Batching ModelState::batching() const { return tuner_.tactics().batching.value_or(Batching()); }
 
 void ModelState::drop(const std::exception_ptr& reason) {
+  if (reason && has_bundler_) bundler_->flush();
   for (const auto& replica : replicas_) replica->drop_queued(reason);
 }
 

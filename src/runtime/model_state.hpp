@@ -74,8 +74,9 @@ class ModelState final : public Service {
   std::atomic<std::uint64_t> failures_cleared_{0};
   Tuner tuner_;
   Census census_;
-  /// For maps. Set by the load, if at all.
+  /// For maps. Set by the load, if at all, which an exit may overlap.
   std::optional<Bundler> bundler_;
+  std::atomic<bool> has_bundler_{false};
   /// Whether the last caller's wait was short enough to spin through.
   std::atomic<bool> answers_quickly_{true};
 };

@@ -103,8 +103,9 @@ def test_the_wheel_for_other_machines_is_small_typed_and_licensed():
 
 def test_the_wheel_needs_no_newer_libstdcxx_than_that_of_gcc_14():
     with zipfile.ZipFile(wheel_in("dist")) as wheel:
-        needed = [re.findall(rb"GLIBCXX_3\.4\.(\d+)", wheel.read(name)) for name in wheel.namelist()]
-    assert max(int(version) for versions in needed for version in versions) <= 33
+        files = b"".join(map(wheel.read, wheel.namelist()))
+    assert max(map(int, re.findall(rb"GLIBCXX_3\.4\.(\d+)", files))) <= 33
+    assert max(map(int, re.findall(rb"CXXABI_1\.3\.(\d+)", files))) <= 15
 
 
 def test_cmake_installs_the_command_and_a_package_that_builds_the_manuals_sample(tmp_path):
