@@ -97,7 +97,7 @@ void add_run_options(CLI::App& command, Arguments& arguments) {
 
 pictures::Size parse_size(const std::string& text) {
   pictures::Size size;
-  std::istringstream stream(!text.contains('x') ? text + 'x' + text : text);
+  std::istringstream stream(text.contains('x') ? text : text + 'x' + text);
   if (char by = 0; !(stream >> size.width >> by >> size.height) || by != 'x' || !stream.eof())
     throw CLI::ValidationError("--size", text + " is not a size, such as 640 or 640x480");
   return size;

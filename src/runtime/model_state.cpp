@@ -40,13 +40,13 @@ Outputs ModelState::call(Order order) {
 }
 
 std::shared_ptr<Completion> ModelState::submit(Order order) {
-  if (order.is_mapped && has_bundler_) {
-    if (const Tactics& tactics = tuner_.tactics(); tactics.batching && bundler_->wants(order)) {
+  if (Bundler* bundler = order.is_mapped ? bundler_.find() : nullptr) {
+    if (const Tactics& tactics = tuner_.tactics(); tactics.batching && bundler->wants(order)) {
       facts().signature.check_ranges(order.inputs, tactics.batching->input_axes);
       order.ticket = reserve(order);
-      return bundler_->add(order);
+      return bundler->add(order);
     }
-    bundler_->flush();
+    bundler->flush();
   }
   std::shared_ptr<Completion> completion = start(order, replica_for(order)).completion;
   expire_at(order.deadline, completion);
@@ -69,7 +69,7 @@ void ModelState::make_room() {
 void ModelState::await(Completion& completion, const Order& order) {
   if (completion.has_ended()) return;
   // Or it might wait for another map's items.
-  if (order.is_mapped && has_bundler_ && !is_inherited()) bundler_->flush();
+  if (Bundler* bundler = order.is_mapped ? bundler_.find() : nullptr) bundler->flush();
   const Time start = Clock::now();
   const bool was_quick = answers_quickly_.load(std::memory_order_relaxed);
   completion.await(order.deadline, order.options.while_waiting, was_quick && replicas_.front()->card() != nullptr,
@@ -108,11 +108,12 @@ void ModelState::set_up_bundles() {
   const bool has_room = tactics.most_rows >= Bundle::enough_rows &&
                         std::cmp_greater_equal(admission_->most_requests(), 2 * Bundle::enough_rows);
   if (!tactics.merge || !has_room || counters_->tracks) return;
-  bundler_.emplace(Bundler::for_maps, batching(), output_specs_, counters_, [this](Order& order, bool) {
-    order.options.streaming = true;
-    return start(order, replica_for(order)).completion;
+  std::ignore = bundler_.get([&] {
+    return Bundler(Bundler::for_maps, batching(), output_specs_, counters_, [this](Order& order, bool) {
+      order.options.streaming = true;
+      return start(order, replica_for(order)).completion;
+    });
   });
-  has_bundler_ = true;
 }
 
 std::string ModelState::describe() const {
@@ -173,7 +174,7 @@ std::size_t ModelState::appetite(const Order& order) const {
 Batching ModelState::batching() const { return tuner_.tactics().batching.value_or(Batching()); }
 
 void ModelState::drop(const std::exception_ptr& reason) {
-  if (reason && has_bundler_) bundler_->flush();
+  if (Bundler* bundler = reason ? bundler_.find() : nullptr) bundler->flush();
   for (const auto& replica : replicas_) replica->drop_queued(reason);
 }
 

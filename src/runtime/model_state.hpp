@@ -75,8 +75,7 @@ class ModelState final : public Service {
   Tuner tuner_;
   Census census_;
   /// For maps. Set by the load, if at all, which an exit may overlap.
-  std::optional<Bundler> bundler_;
-  std::atomic<bool> has_bundler_{false};
+  os::PerProcess<Bundler> bundler_;
   /// Whether the last caller's wait was short enough to spin through.
   std::atomic<bool> answers_quickly_{true};
 };
