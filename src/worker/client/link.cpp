@@ -138,17 +138,19 @@ void Link::connect() {
   auto memory = std::make_unique<os::SharedMemory>(Channel::memory_bytes);
   pass_to_worker(card_, theirs, memory->file());
   auto source = std::make_shared<const Channel*>();
-  channel_ = std::make_shared<Channel>(Channel::Side::client, std::move(ours), std::move(memory),
-                                       [this, source](Message message) { handle(*source, std::move(message)); });
-  *source = channel_.get();
-  is_greeted_ = false;
-  unanswered_.reset();
-  os::start_thread("treadle-link", [this, channel = channel_] {
+  auto channel = std::make_shared<Channel>(Channel::Side::client, std::move(ours), std::move(memory),
+                                           [this, source](Message message) { handle(*source, std::move(message)); });
+  *source = channel.get();
+  os::start_thread("treadle-link", [this, channel] {
     const runtime::ServingScope serving;
     // The rest of a batch's answers are close behind the first.
     channel->serve(std::chrono::microseconds(100));
     reconnect(channel);
   }).detach();
+  // Only now, as a channel that no thread reads would hang its callers.
+  channel_ = std::move(channel);
+  is_greeted_ = false;
+  unanswered_.reset();
   arena_.share_through(channel_);
 }
 
