@@ -148,8 +148,8 @@ void expect_nothing_left(const Plan& plan) {
 
 void sweep_requests(Trouble trouble, const Scenario& scenario, Backend backend) {
   SimulatedCard& card = crowded_card();
-  const Served served(backend, scenario.toy,
-                      backend == Backend::function ? scenario.options : on(card, scenario.options));
+  const bool is_on_host = backend == Backend::function || backend == Backend::onnx_runtime;
+  const Served served(backend, scenario.toy, is_on_host ? scenario.options : on(card, scenario.options));
   const auto play = [&] {
     Callers callers(served.model, served.toy, card);
     scenario.play(callers, served.probe.runs_gate);
@@ -194,6 +194,11 @@ TEST(HostFailures, OfEachLargeAllocationOfARequest) {
   for (const Backend backend : {Backend::function, Backend::plan_with_graphs, Backend::plan_without_graphs}) {
     for (const Scenario* scenario : {&queueing, &splitting}) sweep_requests(Trouble::host_memory, *scenario, backend);
   }
+}
+
+TEST(HostFailures, OfEachLargeAllocationOfARequestToOnnxRuntime) {
+  for (const Scenario* scenario : {&queueing, &splitting})
+    sweep_requests(Trouble::host_memory, *scenario, Backend::onnx_runtime);
 }
 
 // A whole life: load, warm up, call, and close.
@@ -267,6 +272,44 @@ TEST(LifeFailures, OfEachThreadOfAFunctionAndItsCallbacks) {
     });
   };
   fail_each(Trouble::thread, scenario, [] {});
+}
+
+// The caller's side of it: nothing fails in the worker.
+void sweep_isolated_lives(Trouble trouble) {
+  const Plan plan("affine max=2 width=16384");
+  SimulatedCard& card = fresh_card();
+  const auto scenario = [&] {
+    survives([&] {
+      const Model model = plan.load({.isolated = true});
+      Callers callers(model, plan.toy, card);
+      callers.call({Callers::fresh({1, 16384})});
+      callers.submit({Callers::fresh({40, 16384})}, false, {.timeout = 100s});
+      callers.collect();
+      survives([&] { replace_worker(model); });
+      callers.submit({Callers::fresh({1, 16384})});
+      callers.collect();
+      const Spared spared;
+      EXPECT_TRUE(eventually([&] { return model.healthy() && model.stats().pending == 0; }));
+    });
+  };
+  fail_each(trouble, scenario,
+            [&] { EXPECT_TRUE(serves(plan.load({.isolated = true}), plan.toy, {ramp({1, 16384})})); });
+}
+
+TEST(IsolatedFailures, OfEachThread) { sweep_isolated_lives(Trouble::thread); }
+TEST(IsolatedFailures, OfEachLargeAllocation) { sweep_isolated_lives(Trouble::host_memory); }
+
+TEST(IsolatedFailures, OfTheLinksThreadTwiceInARowLeaveAModelThatMends) {
+  const Plan plan("affine");
+  const Model model = plan.load({.isolated = true});
+  const auto is_answered = [&] { return survives([&] { model(ramp({1, 4}), {.timeout = 5s}); }); };
+  standin::begin_sweep(Trouble::thread, 1, false);
+  standin::begin_round();
+  replace_worker(model);
+  ASSERT_TRUE(eventually([&] { return !standin::victim().empty() && !is_answered(); }));
+  standin::begin_round();
+  ASSERT_TRUE(eventually([&] { return fails<Error>([&] { model(ramp({1, 4})); }) && !standin::victim().empty(); }));
+  EXPECT_TRUE(eventually(is_answered));
 }
 
 TEST(LifeFailures, AFaultAtEachCall) {

@@ -163,6 +163,17 @@ bool eventually(const std::function<bool()>& condition) {
   return true;
 }
 
+pid_t worker_of(const Model& model) {
+  const std::string text = model.describe();
+  return std::stoi(text.substr(text.find("process ") + std::strlen("process ")));
+}
+
+void replace_worker(const Model& model, int signal) {
+  const std::uint64_t before = model.stats().restarts;
+  kill(worker_of(model), signal);
+  ASSERT_TRUE(eventually([&] { return model.stats().restarts > before; }));
+}
+
 void expect_answers_after_queueing(const Model& model, const Plan& plan,
                                    const std::vector<std::vector<Tensor>>& requests) {
   Shut runs(plan.probe.runs_gate);

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <csignal>
 #include <cstring>
 #include <numeric>
 #include <random>
@@ -103,6 +104,10 @@ template <class E>
 void in_parallel(int threads, const std::function<void(int thread)>& body);
 /// Polls until `condition` holds. False only after so long that it never will.
 [[nodiscard]] bool eventually(const std::function<bool()>& condition);
+
+[[nodiscard]] pid_t worker_of(const Model& model);
+/// Ends an isolated model's worker, and waits until the model has noticed.
+void replace_worker(const Model& model, int signal = SIGKILL);
 
 /// Submits every request while the model's runs are held, so that they must queue, and then checks every answer.
 void expect_answers_after_queueing(const Model& model, const Plan& plan,

@@ -21,17 +21,6 @@ Model isolate(const Plan& plan, LoadOptions options = {}) {
   return plan.load(options);
 }
 
-pid_t worker_of(const Model& model) {
-  const std::string text = model.describe();
-  return std::stoi(text.substr(text.find("process ") + std::strlen("process ")));
-}
-
-void replace_worker(const Model& model, int signal = SIGKILL) {
-  const std::uint64_t before = model.stats().restarts;
-  kill(worker_of(model), signal);
-  ASSERT_TRUE(eventually([&] { return model.stats().restarts > before; }));
-}
-
 TEST(Worker, ServesAnyShapeFromManyThreadsAndBatchesThem) {
   const Plan plan("series longest=4096");
   const Model model = isolate(plan, {.example = {ramp({1, 8})}});
