@@ -191,14 +191,10 @@ INSTANTIATE_TEST_SUITE_P(Scenarios, Failures, testing::Values(queueing, splittin
                          testing::PrintToStringParamName());
 
 TEST(HostFailures, OfEachLargeAllocationOfARequest) {
-  for (const Backend backend : {Backend::function, Backend::plan_with_graphs, Backend::plan_without_graphs}) {
+  for (const Backend backend :
+       {Backend::function, Backend::plan_with_graphs, Backend::plan_without_graphs, Backend::onnx_runtime}) {
     for (const Scenario* scenario : {&queueing, &splitting}) sweep_requests(Trouble::host_memory, *scenario, backend);
   }
-}
-
-TEST(HostFailures, OfEachLargeAllocationOfARequestToOnnxRuntime) {
-  for (const Scenario* scenario : {&queueing, &splitting})
-    sweep_requests(Trouble::host_memory, *scenario, Backend::onnx_runtime);
 }
 
 // A whole life: load, warm up, call, and close.
@@ -280,7 +276,7 @@ void sweep_isolated_lives(Trouble trouble) {
   SimulatedCard& card = fresh_card();
   const auto scenario = [&] {
     survives([&] {
-      const Model model = plan.load({.isolated = true});
+      const Model model = isolate(plan);
       Callers callers(model, plan.toy, card);
       callers.call({Callers::fresh({1, 16384})});
       callers.submit({Callers::fresh({40, 16384})}, false, {.timeout = 100s});
@@ -292,8 +288,7 @@ void sweep_isolated_lives(Trouble trouble) {
       EXPECT_TRUE(eventually([&] { return model.healthy() && model.stats().pending == 0; }));
     });
   };
-  fail_each(trouble, scenario,
-            [&] { EXPECT_TRUE(serves(plan.load({.isolated = true}), plan.toy, {ramp({1, 16384})})); });
+  fail_each(trouble, scenario, [&] { EXPECT_TRUE(serves(isolate(plan), plan.toy, {ramp({1, 16384})})); });
 }
 
 TEST(IsolatedFailures, OfEachThread) { sweep_isolated_lives(Trouble::thread); }
@@ -301,7 +296,7 @@ TEST(IsolatedFailures, OfEachLargeAllocation) { sweep_isolated_lives(Trouble::ho
 
 TEST(IsolatedFailures, OfTheLinksThreadTwiceInARowLeaveAModelThatMends) {
   const Plan plan("affine");
-  const Model model = plan.load({.isolated = true});
+  const Model model = isolate(plan);
   const auto is_answered = [&] { return survives([&] { model(ramp({1, 4}), {.timeout = 5s}); }); };
   standin::begin_sweep(Trouble::thread, 1, false);
   standin::begin_round();

@@ -163,6 +163,11 @@ bool eventually(const std::function<bool()>& condition) {
   return true;
 }
 
+Model isolate(const Plan& plan, LoadOptions options) {
+  options.isolated = true;
+  return plan.load(options);
+}
+
 pid_t worker_of(const Model& model) {
   const std::string text = model.describe();
   return std::stoi(text.substr(text.find("process ") + std::strlen("process ")));

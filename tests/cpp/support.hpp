@@ -105,6 +105,8 @@ void in_parallel(int threads, const std::function<void(int thread)>& body);
 /// Polls until `condition` holds. False only after so long that it never will.
 [[nodiscard]] bool eventually(const std::function<bool()>& condition);
 
+/// Loads `plan` in a worker.
+Model isolate(const Plan& plan, LoadOptions options = {});
 [[nodiscard]] pid_t worker_of(const Model& model);
 /// Ends an isolated model's worker, and waits until the model has noticed.
 void replace_worker(const Model& model, int signal = SIGKILL);

@@ -16,11 +16,6 @@
 namespace treadle::test {
 namespace {
 
-Model isolate(const Plan& plan, LoadOptions options = {}) {
-  options.isolated = true;
-  return plan.load(options);
-}
-
 TEST(Worker, ServesAnyShapeFromManyThreadsAndBatchesThem) {
   const Plan plan("series longest=4096");
   const Model model = isolate(plan, {.example = {ramp({1, 8})}});
