@@ -12,6 +12,8 @@ MIB = 2**20
 
 
 def room_for_a_context(backend):
+    # Other programs on the card spoil some readings of a context's size, so take enough to outvote them.
+    backend.load(AFFINE, lanes=16, max_batch=1).close()
     with backend.load(AFFINE, lanes=1, max_batch=1) as model:
         return model.stats()["card_bytes"]
 
