@@ -39,9 +39,7 @@ class Program {
 
     server_.loader.post([this] { load_first_models(); });
     server_.reporter.every(0.5, [this] { server_.sequences.expire(); });
-    server_.loader.start("treadle-load");
-    server_.reporter.start("treadle-report");
-    for (Loop& loop : loops_) loop.start("treadle-io");
+    start_threads();
     home_.run();
   }
 
@@ -51,6 +49,16 @@ class Program {
     const Listener& listener =
         listeners_.emplace_back(server_.settings, port, protocol, home_, loops_, std::move(make_session));
     log(fmt::format("{} on {}", what, listener.address()));
+  }
+
+  // Unwinding would destroy what those already started are using.
+  void start_threads() try {
+    server_.loader.start("treadle-load");
+    server_.reporter.start("treadle-report");
+    for (Loop& loop : loops_) loop.start("treadle-io");
+  } catch (const std::system_error& error) {
+    log(fmt::format("cannot start a thread: {}", error.what()));
+    leave(1);
   }
 
   void load_first_models() {

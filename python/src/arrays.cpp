@@ -9,6 +9,7 @@
 #include <bit>
 #include <optional>
 
+#include "core/signature.hpp"
 #include "gil.hpp"
 #include "runtime/card/card.hpp"
 #include "treadle/errors.hpp"
@@ -167,9 +168,11 @@ Inputs Borrowed::inputs_of(const nb::tuple& arguments, const std::vector<TensorS
   if (arguments.size() == 1 && !arguments[0].type().is(numpy_array_type) &&
       nb::isinstance(arguments[0], mapping_type)) {
     for (const nb::handle entry : arguments[0].attr("items")()) {
-      std::string name = nb::str(entry[0]).c_str();
-      const auto spec = std::ranges::find(specs, name, &TensorSpec::name);
-      inputs.add(std::move(name), spec != specs.end() ? view_of(entry[1], &*spec) : TensorView{});
+      std::string name;
+      if (!nb::try_cast(entry[0], name))
+        throw InvalidInput(fmt::format("inputs are named by text, and not by {}", nb::repr(entry[0]).c_str()));
+      const TensorSpec* spec = find_named(specs, name, inputs.tensors.size());
+      inputs.add(std::move(name), spec != nullptr ? view_of(entry[1], spec) : TensorView{});
     }
     return inputs;
   }

@@ -162,7 +162,7 @@ class Mapping {
 };
 
 nb::dict stats_of(const Held<Model>& model) {
-  const Stats stats = model->stats();
+  const Stats stats = without_gil([&] { return model->stats(); });
   nb::dict entries;
   entries["requests"] = stats.requests;
   entries["failures"] = stats.failures;
@@ -224,7 +224,7 @@ void bind_calls(nb::module_& module) {
       .def(
           "warm_up", [](const Self& self, const std::vector<Shape>& shapes) { self->warm_up(shapes); }, waits)
       .def("metadata", [](const Self& self) { return as_bytes(self->metadata()); })
-      .def("describe", [](const Self& self) { return as_bytes(self->describe()); })
+      .def("describe", [](const Self& self) { return as_bytes(without_gil([&] { return self->describe(); })); })
       .def("stats", stats_of)
       .def(
           "healthy", [](const Self& self) { return self->healthy(); }, waits)

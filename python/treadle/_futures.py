@@ -17,7 +17,7 @@ from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
 
 from treadle import _native
-from treadle._errors import Cancelled, Closed
+from treadle._errors import Cancelled, Closed, OutOfMemory
 from treadle._outputs import Outputs
 
 if TYPE_CHECKING:
@@ -41,12 +41,15 @@ class Future(concurrent.futures.Future[Outputs]):
         self._pending = pending
         self._positions = positions
         if _threads.unstarted:
-            _threads.start()
+            with contextlib.suppress(OutOfMemory):  # The request is on its way, and `result` needs no thread.
+                _threads.start()
 
     def __getattr__(self, name: str) -> Any:
         """Makes the base class's state when it is first wanted: that costs more than all the rest of a request."""
         if name not in _STANDARD_STATE:
             raise AttributeError(f"a future has no attribute {name!r}")
+        if _threads.unstarted and not self._pending.has_ended():
+            _threads.start()
         fresh = vars(concurrent.futures.Future())
         for key, value in fresh.items():
             vars(self).setdefault(key, value)
@@ -193,17 +196,20 @@ class _Threads:
             if not hasattr(self, "_inbox"):
                 self._inbox = _native.Inbox()
             while self.unstarted:
-                threading.Thread(target=self.unstarted[-1], name="treadle-futures", daemon=True).start()
+                try:
+                    threading.Thread(target=self.unstarted[-1], name="treadle-futures", daemon=True).start()
+                except RuntimeError as error:
+                    raise OutOfMemory(f"the process may start no more threads: {error}") from None
                 self.unstarted.pop()
 
     def watch(self, future: Future) -> None:
-        if self.unstarted:  # In a forked child.
-            self.start()
         self._unsettled[id(future)] = future
         future._pending.report_end(self._inbox, id(future))
 
     def promise(self, callback: Callable[[Future], object]) -> Callable[[Any], None]:
         """What to call with the future, once it is done, to have `callback` run on the callback thread."""
+        if self.unstarted:
+            self.start()
         while self._is_crowded() and threading.get_ident() != self._callback_thread:
             time.sleep(0.001)
         token = object()

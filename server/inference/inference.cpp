@@ -126,7 +126,7 @@ void Inference::build_reply() {
   std::size_t bytes = 0;
   for (std::size_t i = 0; i < count; ++i) {
     const RequestOutput& wanted = wanted_.empty() ? plain : wanted_[i];
-    const Port& port = wanted_.empty() ? face.outputs[i] : port_named(face.outputs, wanted.name, "output", *served_);
+    const Port& port = wanted_.empty() ? face.outputs[i] : port_named(face.outputs, wanted.name, "output", *served_, i);
     const Tensor& tensor = outputs_[port.position];
     const Shape& stated = port.reshape ? *port.reshape : port.shape;
     if (port.stated && !fits(tensor.shape(), stated)) {

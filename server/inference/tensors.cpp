@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <ranges>
 
 #include "base/datatype.hpp"
 #include "base/text.hpp"
@@ -139,7 +140,8 @@ std::size_t bytes_for(const RequestInput& input, std::size_t element_size) {
 }
 
 const Port& port_named(const std::vector<Port>& ports, const std::string& name, const char* role,
-                       const ServedModel& served) {
+                       const ServedModel& served, std::size_t likely) {
+  if (likely < ports.size() && ports[likely].name == name) return ports[likely];
   if (const auto found = std::ranges::find(ports, name, &Port::name); found != ports.end()) return *found;
   refuse(Code::invalid, "unexpected inference {} '{}' for model '{}', which has {}", role, name, served.name,
          quoted_names(ports));
@@ -149,16 +151,15 @@ std::vector<TensorView> model_inputs(Request& request, const ServedModel& served
                                      std::int64_t& rows) {
   const Interface& face = served.face;
   if (request.raw) name_raw_input(request, served);
-  for (auto input = request.inputs.begin(); input != request.inputs.end(); ++input) {
-    const Port& port = port_named(face.inputs, input->name, "input", served);
-    if (std::ranges::contains(request.inputs.begin(), input, input->name, &RequestInput::name)) {
-      refuse(Code::invalid, "input '{}' is given twice", input->name);
-    }
-    if (input->datatype != bytes_type || !port.takes_bytes()) check_input(*input, port, served.name);
+  std::vector<bool> is_given(face.inputs.size());
+  for (const auto& [index, input] : std::views::enumerate(request.inputs)) {
+    const Port& port = port_named(face.inputs, input.name, "input", served, index);
+    if (is_given[&port - face.inputs.data()]) refuse(Code::invalid, "input '{}' is given twice", input.name);
+    is_given[&port - face.inputs.data()] = true;
+    if (input.datatype != bytes_type || !port.takes_bytes()) check_input(input, port, served.name);
   }
-  for (const Port& port : face.inputs) {
-    if (request.inputs.size() < face.inputs.size() &&
-        !std::ranges::count(request.inputs, port.name, &RequestInput::name)) {
+  for (const auto& [index, port] : std::views::enumerate(face.inputs)) {
+    if (!is_given[index]) {
       refuse(Code::invalid, "expected {} inputs but got {} inputs for model '{}': '{}' is missing", face.inputs.size(),
              request.inputs.size(), served.name, port.name);
     }
@@ -166,8 +167,8 @@ std::vector<TensorView> model_inputs(Request& request, const ServedModel& served
   rows = rows_of(request, served);
 
   std::vector<TensorView> views(face.inputs.size() + (face.sequences ? face.sequences->controls.size() : 0));
-  for (RequestInput& input : request.inputs) {
-    const Port& port = port_named(face.inputs, input.name, "input", served);
+  for (const auto& [index, input] : std::views::enumerate(request.inputs)) {
+    const Port& port = port_named(face.inputs, input.name, "input", served, index);
     const std::string_view data = data_of(input, request, shared_memory);
     if (input.datatype == bytes_type) {
       views[port.position] = view_of_bytes(input, data);

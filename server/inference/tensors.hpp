@@ -13,8 +13,9 @@ namespace treadle::server {
 /// The bytes that a packed tensor of the input's shape takes, with elements of this size.
 [[nodiscard]] std::size_t bytes_for(const RequestInput& input, std::size_t element_size);
 
+/// Tries `likely` first, as names mostly come in the model's order.
 [[nodiscard]] const Port& port_named(const std::vector<Port>& ports, const std::string& name, const char* role,
-                                     const ServedModel& served);
+                                     const ServedModel& served, std::size_t likely = 0);
 
 /// Checks the request's inputs, and gives them in the model's order, with any controls. Sets `rows` to its batch size.
 [[nodiscard]] std::vector<TensorView> model_inputs(Request& request, const ServedModel& served,

@@ -22,6 +22,7 @@ std::size_t aligned_total(const auto& tensors) noexcept {
 std::string to_text(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
 
 std::string size_text(std::size_t bytes) {
+  if (bytes < (1U << 10)) return fmt::format("{} bytes", bytes);
   if (bytes < (1U << 20)) return fmt::format("{:.1f} KiB", static_cast<double>(bytes) / (1U << 10));
   return fmt::format("{:.1f} MiB", static_cast<double>(bytes) / (1U << 20));
 }

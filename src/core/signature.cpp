@@ -161,12 +161,13 @@ std::vector<std::pair<std::int64_t, std::int64_t>> Signature::extents_allowed(st
   return allowed;
 }
 
-std::size_t position_of(const std::vector<TensorSpec>& specs, std::string_view name, std::string_view role) {
-  const auto found = std::ranges::find(specs, name, &TensorSpec::name);
-  if (found == specs.end()) {
+std::size_t position_of(const std::vector<TensorSpec>& specs, std::string_view name, std::string_view role,
+                        std::size_t likely) {
+  const TensorSpec* found = find_named(specs, name, likely);
+  if (found == nullptr) {
     throw InvalidInput(fmt::format("there is no {} '{}'; the model has {}", role, name, names_text(specs)));
   }
-  return static_cast<std::size_t>(found - specs.begin());
+  return static_cast<std::size_t>(found - specs.data());
 }
 
 std::vector<TensorView> arrange(const std::vector<TensorSpec>& specs, Inputs given) {
@@ -175,7 +176,7 @@ std::vector<TensorView> arrange(const std::vector<TensorSpec>& specs, Inputs giv
     std::vector<TensorView> ordered(specs.size());
     std::vector<bool> seen(specs.size());
     for (std::size_t i = 0; i < given.names.size(); ++i) {
-      const std::size_t position = position_of(specs, given.names[i], "input");
+      const std::size_t position = position_of(specs, given.names[i], "input", i);
       if (seen[position]) throw InvalidInput(fmt::format("input '{}' is given twice", given.names[i]));
       seen[position] = true;
       ordered[position] = std::move(given.tensors[i]);

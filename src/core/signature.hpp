@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -54,9 +55,17 @@ struct Signature {
       std::span<const TensorView> given, std::span<const int> free_axes) const;
 };
 
+/// Null if no item has that name. Tries `likely` first, as names mostly come in the model's order.
+template <class Named>
+[[nodiscard]] const Named* find_named(const std::vector<Named>& items, std::string_view name, std::size_t likely) {
+  if (likely < items.size() && items[likely].name == name) return &items[likely];
+  const auto found = std::ranges::find(items, name, &Named::name);
+  return found != items.end() ? &*found : nullptr;
+}
+
 /// Throws InvalidInput, listing the names, where `specs` has none such. `role` is "input" or "output".
 [[nodiscard]] std::size_t position_of(const std::vector<TensorSpec>& specs, std::string_view name,
-                                      std::string_view role);
+                                      std::string_view role, std::size_t likely = 0);
 
 /// Puts a request's tensors in the order of `specs`, and checks their number and element types.
 [[nodiscard]] std::vector<TensorView> arrange(const std::vector<TensorSpec>& specs, Inputs given);

@@ -52,8 +52,8 @@ std::thread start_thread(const char* name, std::function<void()> body) try {
     pthread_setname_np(pthread_self(), name);
     body();
   });
-} catch (const std::system_error& error) {
-  throw OutOfMemory(std::string("the process may start no more threads: ") + error.what(), 0);
+} catch (const std::system_error&) {
+  throw OutOfMemory(no_more_threads, 0);
 }
 
 }  // namespace treadle::os

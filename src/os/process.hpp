@@ -21,6 +21,7 @@ void relax() noexcept;
 
 /// A named thread that takes no asynchronous signals, which stay with the program's own threads.
 [[nodiscard]] std::thread start_thread(const char* name, std::function<void()> body);
+inline constexpr const char* no_more_threads = "the process may start no more threads";
 
 /// A value of which each process has its own, made at first use. A forked child gets a new one, as the old one's
 /// threads are gone and its locks may be held. Safe from any thread.

@@ -1,9 +1,12 @@
 #include "os/shared_memory.hpp"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include <utility>
 
 #include "treadle/errors.hpp"
 
@@ -11,6 +14,9 @@ namespace treadle::os {
 
 SharedMemory::SharedMemory(std::size_t bytes)
     : file_(memfd_create("treadle", MFD_CLOEXEC | MFD_ALLOW_SEALING), "making shared memory") {
+  // The system would grant any size, and end some process once it was filled.
+  if (std::cmp_greater(bytes, sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)))
+    throw OutOfMemory(fmt::format("the host has no room for {} bytes", bytes), bytes);
   if (ftruncate(file_.number(), static_cast<off_t>(bytes)) != 0 ||
       fcntl(file_.number(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
     throw_system_error("making shared memory");

@@ -64,9 +64,7 @@ std::shared_ptr<Service> manage(std::unique_ptr<Service> model) {
   adopt(*model);
   if (is_exiting()) model->stop_accepting();
   std::shared_ptr<Service> managed(model.release(), destroy);
-  // Those who post to these have nobody to tell of a failure.
-  helpers().start();
-  chores().start();
+  start_helpers_and_chores();
   return managed;
 }
 

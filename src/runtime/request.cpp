@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <bit>
 #include <new>
+#include <system_error>
 #include <utility>
 
+#include "os/process.hpp"
 #include "runtime/card/card.hpp"
 #include "runtime/replica.hpp"
 #include "runtime/task_queue.hpp"
@@ -148,6 +150,11 @@ std::exception_ptr current_error() {
     return std::current_exception();
   } catch (const std::bad_alloc&) {
     return std::make_exception_ptr(OutOfMemory("the host is out of memory", 0));
+  } catch (const std::system_error& error) {
+    // As `std::async` says that it got no thread.
+    if (error.code() == std::errc::resource_unavailable_try_again)
+      return std::make_exception_ptr(OutOfMemory(os::no_more_threads, 0));
+    return std::make_exception_ptr(ModelError(error.what()));
   } catch (const std::exception& error) {
     return std::make_exception_ptr(ModelError(error.what()));
   } catch (...) {

@@ -79,4 +79,9 @@ TaskQueue& callbacks() { return os::per_process<Queues>().callbacks; }
 TaskQueue& helpers() { return os::per_process<Queues>().helpers; }
 TaskQueue& chores() { return os::per_process<Queues>().chores; }
 
+void start_helpers_and_chores() {
+  helpers().start();
+  chores().start();
+}
+
 }  // namespace treadle::runtime

@@ -46,5 +46,7 @@ class TaskQueue {
 [[nodiscard]] TaskQueue& helpers();
 /// Closes and trials that a thread could not do itself. These may wait for requests.
 [[nodiscard]] TaskQueue& chores();
+/// Call before taking on work, as those who post to these two have nobody to tell of a failure. Throws OutOfMemory.
+void start_helpers_and_chores();
 
 }  // namespace treadle::runtime

@@ -86,6 +86,9 @@ def test_same_shaped_tensors_keep_their_names_and_order(backend):
     np.testing.assert_array_equal(list(model(*request.values())), list(net.answer(**request).values()))
     with pytest.raises(treadle.InvalidInput, match=r"input 'b'.* is missing"):
         model({"a": request["a"], "c": request["c"]})
+    for name, cause in [(0, "named by text"), ("\ud800", "named by text"), ("a\0b", "no input 'a")]:
+        with pytest.raises(treadle.InvalidInput, match=cause):
+            model({name: request["a"], "b": request["b"], "c": request["c"]})
 
 
 def test_inputs_may_be_keywords_but_not_beside_others(gated):

@@ -172,6 +172,48 @@ def test_a_sequence_that_lost_its_state_says_so_until_it_is_reset(backend):
     assert [sequence(x)[0][0, 0] for sequence in (used, fresh, used, fresh)] == [2, 2, 0, 0]
 
 
+def test_an_interrupted_step_leaves_the_state_as_it_was(tmp_path):
+    source = """
+        import pathlib, time, treadle
+
+        def add(x, state):
+            while (x == 100).any() and not pathlib.Path(__file__).with_name("go").exists():
+                pathlib.Path(__file__).with_name("running").touch()
+                time.sleep(0.01)
+            return x + state, x + state
+
+        row = ("float32", (1, 1))
+        model = treadle.from_function(add, inputs={"x": row, "state": row}, outputs={"y": row, "next": row})
+    """
+    (tmp_path / "sum.py").write_text(textwrap.dedent(source))
+    script = f"""
+        os.chdir({str(tmp_path)!r})
+        sequence = treadle.load("sum.py", isolated=True, allow_host_code=True).sequence({{"state": "next"}})
+        sequence([[1]])
+
+        def interrupt():
+            wait_until(lambda: os.path.exists("running"))
+            os.kill(os.getpid(), signal.SIGINT)
+
+        threading.Thread(target=interrupt).start()
+        try:
+            sequence([[100]])
+        except KeyboardInterrupt:
+            future = sequence.submit([[2]])
+            time.sleep(0.2)
+            open("go", "w").close()
+            print(future.result()[0].item())
+    """
+    assert check_script(script) == "3.0"
+
+
+def test_an_input_that_the_host_has_no_room_for_is_refused(served):
+    model = served(HAZARD)
+    with pytest.raises(treadle.OutOfMemory, match="no room"):
+        model(np.broadcast_to(np.float32(1), (2**42, 2)))
+    assert model([[1, 2]])[0].tolist() == [[2, 4]]
+
+
 @pytest.mark.backends("isolated-cpu")
 def test_a_killed_supervisor_is_replaced_too(backend):
     model = backend.load(nets.AFFINE)

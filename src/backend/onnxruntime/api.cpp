@@ -71,7 +71,8 @@ void Api::check(Status status) const {
   if (const auto at = message.find(no_room); at != std::string::npos) {
     throw OutOfMemory(message, std::strtoull(message.c_str() + at + no_room.size(), nullptr, 10));
   }
-  if (message.contains("bad_alloc")) throw OutOfMemory("ONNX Runtime: " + message, 0);
+  if (message.contains("bad_alloc") || message.contains("pthread_create failed"))
+    throw OutOfMemory("ONNX Runtime: " + message, 0);
   throw ModelError("ONNX Runtime: " + message);
 }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <ranges>
 #include <set>
 
 #include "core/layout.hpp"
@@ -68,7 +69,7 @@ void Link::disconnect() {
   calls_.clear();
   arena_.share_through(nullptr);
   close_door(card_);
-  runtime::chores().post([this] { arena_.trim(); });
+  if (arena_.bytes() > 0) runtime::chores().post([this] { arena_.trim(); });
 }
 
 void Link::drop(std::uint64_t model, const std::exception_ptr& reason) {
@@ -134,6 +135,7 @@ void Link::listen(const runtime::Completion& completion, Time until) {
 
 // Messages wait in the new channel until a worker takes it, so nothing else needs to know that there is none yet.
 void Link::connect() {
+  runtime::start_helpers_and_chores();  // A forked child has none yet.
   auto [ours, theirs] = os::socket_pair();
   auto memory = std::make_unique<os::SharedMemory>(Channel::memory_bytes);
   pass_to_worker(card_, theirs, memory->file());
@@ -172,6 +174,9 @@ void Link::reconnect(const std::shared_ptr<Channel>& ended) {
   } catch (const std::exception&) {
     if (channel_) std::exchange(channel_, nullptr)->end();
     silent_workers_ = 0;
+    // No later worker will know of these, and so none would release their memory.
+    buried_.append_range(calls_ | std::views::values | std::views::as_rvalue);
+    calls_.clear();
     for (const auto& [model, tenant] : tenants_) tenant->lose_link(runtime::current_error());
     const auto tenants = tenants_;
     lock.unlock();
@@ -195,13 +200,17 @@ void Link::resend() {
     loading[call.message.header.model] = {call.endings, call.message.header.suspect};
     if (call.is_on_trial) to_blame.insert(call.message.header.model);
   }
+  // First, so that the calls are still there to be failed if there is no memory for these.
+  std::vector<Call> openings;
+  for (const auto& [model, tenant] : tenants_) {
+    if (!to_blame.contains(model) && (!tenant->is_broken() || loading.contains(model)))
+      openings.push_back(tenant->opening());
+  }
   // In the order of their making, which a sequence's steps need.
   std::map<std::uint64_t, Sent> caught(std::move_iterator(calls_.begin()), std::move_iterator(calls_.end()));
   calls_.clear();
-  for (const auto& [model, tenant] : tenants_) {
-    if (to_blame.contains(model) || (tenant->is_broken() && !loading.contains(model))) continue;
-    Call opening = tenant->opening();
-    const auto [endings, suspect] = loading[model];
+  for (Call& opening : openings) {
+    const auto [endings, suspect] = loading[opening.message.header.model];
     opening.message.header.suspect = suspect;
     calls_.at(send_locked(std::move(opening))).endings = endings;
   }

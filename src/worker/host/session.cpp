@@ -18,6 +18,8 @@ using runtime::Progress;
 // A suspect must be seen to end before anything else starts, however late that is.
 Time deadline_of(const Header& header) { return header.suspect != 0 ? never : Time(Duration(header.deadline)); }
 
+bool is_request(const Header& header) { return header.kind == Kind::run || header.kind == Kind::step; }
+
 std::vector<Tensor> copies_of(std::span<const TensorView> views) {
   std::vector<Tensor> copies;
   for (const TensorView& view : views) copies.push_back(Tensor::copy_of(view));
@@ -106,7 +108,7 @@ void Session::begin(const Call& call, std::string text) {
     hosted->give_example(copies_of(call->inputs()));
     return answer_once_loaded(call, hosted);
   }
-  if (header.kind == Kind::run) {
+  if (is_request(header)) {
     const std::scoped_lock lock(mutex_);
     open_.try_emplace(header.call, Open{call, hosted});
   }
@@ -199,13 +201,18 @@ void Session::start(const Call& call, const Shared& hosted, const std::string& t
                  : header.kind == Kind::warm_up ? hosted->warm_up(unpack_shapes(call->inputs()))
                                                 : submit(call, service);
     lock.lock();
-    if (const auto open = open_.find(header.call); open != open_.end() && open->second.call == call)
-      open->second.completion = completion;
+    const auto open = open_.find(header.call);
+    const bool is_open = open != open_.end() && open->second.call == call;
+    if (is_open) open->second.completion = completion;
+    lock.unlock();
+    // A step that was given up earlier still had to be counted.
+    if (!is_open && is_request(header) && completion) completion->cancel();
   } catch (...) {
     completion = std::make_shared<runtime::Completion>();
     completion->fail(runtime::current_error());
   }
   if (!completion) {
+    std::ignore = take_open(header.call);
     call->fail(std::make_exception_ptr(DeviceLost("the sequence's state was lost with a worker; reset the sequence")));
     return worker_.quarantine().leave();
   }
