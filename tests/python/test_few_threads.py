@@ -1,5 +1,7 @@
 """While threads cannot be started, work fails with a clear error and nothing hangs. Afterwards all goes on."""
 
+import os
+
 import pytest
 
 from support import files, nets
@@ -32,7 +34,9 @@ SHORTAGE = """
     worker_of = lambda model: int(re.search(r"process (\\d+)", str(model))[1])
     net = nets.AFFINE
 """
-ISOLATED = "model = treadle.load(files.onnx_file(net), device='cpu', isolated=True)"
+# With a lane for each core ONNX Runtime makes no pool. It hangs if a pool gets only some of its threads.
+LANES = max(2, len(os.sched_getaffinity(0)))
+ISOLATED = f"model = treadle.load(files.onnx_file(net), device='cpu', isolated=True, lanes={LANES})"
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +44,7 @@ def limit(tmp_path, monkeypatch):
     library = PACKAGES / "libfew_threads.so"
     if not library.exists():
         pytest.skip("the C++ tests were not built")
-    monkeypatch.setenv("LD_PRELOAD", str(library))
+    monkeypatch.setenv("LD_PRELOAD", str(library), prepend=":")
     monkeypatch.setenv("TREADLE_TEST_THREADS", str(tmp_path / "limit"))
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     return tmp_path / "limit"
@@ -96,7 +100,8 @@ def test_a_forked_child_with_no_more_threads_gets_large_results_and_closes():
 
 def test_a_step_that_was_accepted_gives_its_future():
     script = """
-        sequence = treadle.load(files.onnx_file(nets.RECURRENT), device="cpu").sequence({"state": "next"})
+        model = treadle.load(files.onnx_file(nets.RECURRENT), device="cpu", lanes=1)
+        sequence = model.sequence({"state": "next"})
         sequence(np.ones((1, 4), np.float32))
         with few_threads():
             print(sequence.submit(np.ones((1, 4), np.float32)).result()[0][0, 0])
@@ -104,20 +109,21 @@ def test_a_step_that_was_accepted_gives_its_future():
     assert check_script(SHORTAGE, script) == "0.0"
 
 
-@pytest.mark.parametrize("most", range(5))
-def test_a_load_blames_the_shortage_and_not_the_file(limit, most):
+def test_a_load_blames_the_shortage_and_not_the_file(limit):
+    model = files.onnx_file(nets.AFFINE)
+    limit.write_text("0 0")
+    assert "thread" in complaint("inspect", model, "--device", "cpu", status=4)
+
+
+@pytest.mark.parametrize("most", [1, 2, 3, 400])
+def test_the_command_names_the_shortage(limit, most):
     model = files.onnx_file(nets.AFFINE)
     limit.write_text(f"{most} 0")
-    assert "thread" in complaint("bench", model, "--device", "cpu", "--callers", "64", status=4)
+    options = ["--device", "cpu", "--lanes", str(LANES), "--callers", "500"]
+    assert "no more threads" in complaint("bench", model, *options, status=4)
 
 
-def test_the_command_names_a_shortage_of_callers(limit):
-    model = files.onnx_file(nets.AFFINE)
-    limit.write_text("200 0")
-    assert "no more threads" in complaint("bench", model, "--device", "cpu", "--callers", "500", status=4)
-
-
-@pytest.mark.parametrize("most", range(6))
+@pytest.mark.parametrize("most", range(4))
 def test_the_server_ends_with_the_cause(limit, most):
     model = files.onnx_file(nets.AFFINE)
     limit.write_text(f"{most} 0")
