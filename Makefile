@@ -34,14 +34,18 @@ TIDY = $(BIN)/run-clang-tidy.py -clang-tidy-binary $(BIN)/clang-tidy -quiet -hid
 RELAXED_IN_TESTS := -concurrency-mt-unsafe,-performance-inefficient-vector-operation,-bugprone-throwing-static-initialization
 CXX_FILES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.hpp' '*.cu')
 
+.PHONY: install-test-packages
 .PHONY: build configure demo packages wheel test test-gpu test-packages check-sdks lint format sanitize sanitize-tsan sanitize-asan fuzz
 .NOTPARALLEL:
 
 build: configure
 	cmake --build build/dev --parallel $(JOBS)
 
-configure: .venv/has-build
+# A target of its own, as a recipe looks for ccache before its first line runs.
+install-test-packages:
 	$(INSTALL_PACKAGES) $(TEST_PACKAGES)
+
+configure: .venv/has-build install-test-packages
 	cmake --preset dev -DTREADLE_UNITY=$(UNITY)
 
 demo: .venv/has-demo
@@ -101,8 +105,7 @@ format: .venv/has-lint
 
 sanitize: sanitize-tsan sanitize-asan
 
-sanitize-tsan sanitize-asan: sanitize-%: .venv/has-build
-	$(INSTALL_PACKAGES) $(TEST_PACKAGES)
+sanitize-tsan sanitize-asan: sanitize-%: .venv/has-build install-test-packages
 	cmake --preset $*
 	cmake --build build/$* --parallel $(JOBS)
 	$(CTEST) build/$* --label-exclude gpu
